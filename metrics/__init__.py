@@ -1,0 +1,1 @@
+"""Data only: metric definitions and one table per CPU family."""

@@ -1,0 +1,1 @@
+"""Derives findings from Runs. Never starts a process or reads /proc."""

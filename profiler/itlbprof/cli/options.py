@@ -1,0 +1,141 @@
+"""Options that several commands share. Imports only click, to keep --help fast."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+Decorator = Callable[[Command], Command]
+
+SHARED = "itlbprof.options"
+
+# Each but "run" is a module of itlbprof.outputs.
+FORMAT_HELP = {
+    "run": "Save the run (*.itlb), for `report` and `compare`.",
+    "html": "Write one self-contained HTML report.",
+    "json": "Write JSON.",
+    "markdown": "Write Markdown, to paste into a ticket.",
+    "csv": "Write the tables as CSV.",
+    "flamescope": "Write the samples for FlameScope.",
+    "folded": "Write folded stacks.",
+    "pprof": "Write a pprof profile.",
+    "openmetrics": "Write metrics for Prometheus's node exporter.",
+    "order_file": "Write the hot functions as a linker's symbol order.",
+}
+TABLE_FORMATS = ("html", "json", "markdown", "csv")
+RUN_FORMATS = tuple(FORMAT_HELP)
+
+
+def _remember(context: click.Context, parameter: click.Parameter, value: object) -> None:
+    context.meta.setdefault(SHARED, {})[parameter.name] = value
+
+
+def _shared(*names: str, **settings: Any) -> Decorator[Command]:
+    """An option that `Delivery` reads, so that no command has to pass it along."""
+    return click.option(*names, expose_value=False, callback=_remember, **settings)
+
+
+def _stacked(*options: Decorator[Command]) -> Decorator[Command]:
+    def decorate(command: Command) -> Command:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+def _format_option(name: str) -> Decorator[Command]:
+    flags = ("-o", "--output") if name == "run" else ("--" + name.replace("_", "-"),)
+    return _shared(*flags, name, metavar="FILE", type=click.Path(), help=FORMAT_HELP[name])
+
+
+def output_options(*formats: str, redact: bool = True) -> Decorator[Command]:
+    options: list[Decorator[Command]] = [_format_option(name) for name in formats]
+    if "html" in formats:
+        options.append(_shared("--title", metavar="TEXT", help="The report's title."))
+        options.append(_shared("--note", metavar="TEXT", help="A note under the title."))
+    if redact:
+        text = "Leave host and user names, directories and arguments out of every output."
+        options.append(_shared("--redact", is_flag=True, help=text))
+    options.append(_shared("-v", "--verbose", is_flag=True, help="Show more detail."))
+    options.append(
+        _shared(
+            "-d", "--debug", is_flag=True, help="Show each command that we run, and its errors."
+        )
+    )
+    return _stacked(*options)
+
+
+def gate_options(command: Command) -> Command:
+    options: Decorator[Command] = _stacked(
+        _shared(
+            "--fail-if",
+            metavar="CONDITION",
+            multiple=True,
+            help="Exit 3 if this holds or cannot be checked, as in 'itlb_stalls > 5'.",
+        ),
+        _shared("--strict", is_flag=True, help="Exit 3 if a metric is unavailable."),
+    )
+    return options(command)
+
+
+def _complete_metric(_context: click.Context, _option: click.Parameter, typed: str) -> list[str]:
+    from itlbprof.engine.catalogue import selectable_names
+
+    earlier, comma, last = typed.rpartition(",")
+    return [earlier + comma + name for name in selectable_names() if name.startswith(last)]
+
+
+def _split_metrics(_: click.Context, _option: click.Parameter, given: tuple[str, ...]) -> list[str]:
+    return [name.strip() for names in given for name in names.split(",") if name.strip()]
+
+
+def metric_options(command: Command) -> Command:
+    """Passes `metric_names`, `metrics_files` and `defines`."""
+    options: Decorator[Command] = _stacked(
+        click.option(
+            "-m",
+            "--metrics",
+            "metric_names",
+            metavar="NAMES",
+            multiple=True,
+            callback=_split_metrics,
+            shell_complete=_complete_metric,
+            help="Metrics or sets, separated by commas; `list` shows them.",
+        ),
+        click.option(
+            "--metrics-file",
+            "metrics_files",
+            metavar="FILE",
+            type=click.Path(),
+            multiple=True,
+            help="Add the metrics of a TOML file.",
+        ),
+        click.option(
+            "--define",
+            "defines",
+            metavar="NAME=FORMULA",
+            multiple=True,
+            help="Add a metric, as in 'faults=1000*page-faults/task-clock'.",
+        ),
+    )
+    return options(command)
+
+
+def _complete_cpu(_context: click.Context, _option: click.Parameter, typed: str) -> list[str]:
+    from itlbprof.engine.catalogue import cpu_names
+
+    return [name for name in cpu_names() if name.startswith(typed)]
+
+
+def cpu_option(command: Command) -> Command:
+    """Passes `cpu_name`."""
+    return click.option(
+        "--cpu",
+        "cpu_name",
+        metavar="NAME",
+        default="",
+        shell_complete=_complete_cpu,
+        help="Use this CPU's table, such as skylake-sp or zen4.",
+    )(command)

@@ -1,0 +1,1 @@
+"""Formula evaluation, the catalogue's loader and counter scheduling."""

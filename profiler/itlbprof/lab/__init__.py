@@ -1,0 +1,1 @@
+"""What runs or changes a target: remap, experiment, simulate and probe."""

@@ -1,0 +1,1 @@
+"""One file per format. Outputs present findings and never compute them."""

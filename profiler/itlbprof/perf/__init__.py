@@ -1,0 +1,1 @@
+"""All knowledge of perf: driving it, its three output formats, and libpfm4."""

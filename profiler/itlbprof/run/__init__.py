@@ -1,0 +1,1 @@
+"""The Run's records, which hold facts only, and its file."""

@@ -1,0 +1,92 @@
+"""Samples, in columns, over interned tables. Integers refer to rows of those tables."""
+
+from __future__ import annotations
+
+from array import array
+from dataclasses import dataclass, field
+from typing import Literal
+
+ObjectKind = Literal["file", "jit", "kernel", "unknown"]
+# What a share of the samples is a share of.
+SampleMeaning = Literal["stall", "miss", "walk", "cycles", "time", "other"]
+
+
+def wide_column() -> array[int]:
+    return array("Q")
+
+
+def index_column() -> array[int]:
+    return array("I")
+
+
+@dataclass(frozen=True)
+class CodeObject:
+    name: str  # the file's base name, or [kernel.kallsyms]
+    kind: ObjectKind
+    path: str = ""
+    build_id: str = ""
+
+
+@dataclass(frozen=True)
+class Function:
+    """All of an object's addresses that no symbol covers share one Function without a name."""
+
+    name: str | None  # demangled
+    object: int
+    linker_name: str = ""  # where it differs from the name
+    size: int = 0  # 0 when not known
+
+
+@dataclass(frozen=True)
+class Thread:
+    pid: int
+    tid: int
+    name: str  # a thread that is renamed, or that execs, has a row for each name
+
+
+@dataclass(frozen=True)
+class Mapping:
+    """Executable memory that was sampled. The kernel's has pid -1."""
+
+    pid: int
+    start: int
+    end: int
+    object: int
+    file_offset: int = 0  # within the object, for remapped text too
+    remapped: bool = False  # a copy of the object's text in other memory
+
+
+@dataclass
+class Sites:
+    """The distinct places where samples landed."""
+
+    addresses: array[int] = field(default_factory=wide_column)
+    mappings: array[int] = field(default_factory=index_column)
+    functions: array[int] = field(default_factory=index_column)
+    page_sizes: array[int] = field(default_factory=wide_column)  # 0 when not recorded
+
+
+@dataclass
+class Profile:
+    """The samples of one event, sorted by time."""
+
+    event: str  # as perf prints it
+    meaning: SampleMeaning = "other"
+    precise: bool = False
+    lost: int = 0
+    times_ns: array[int] = field(default_factory=wide_column)  # all 0 when not recorded
+    periods: array[int] = field(default_factory=wide_column)
+    threads: array[int] = field(default_factory=index_column)
+    sites: array[int] = field(default_factory=index_column)
+    stacks: array[int] = field(default_factory=index_column)
+
+
+@dataclass
+class Samples:
+    profiles: list[Profile] = field(default_factory=list)
+    objects: list[CodeObject] = field(default_factory=list)
+    functions: list[Function] = field(default_factory=list)
+    threads: list[Thread] = field(default_factory=list)
+    mappings: list[Mapping] = field(default_factory=list)
+    sites: Sites = field(default_factory=Sites)
+    stacks: list[tuple[int, ...]] = field(default_factory=list)  # functions, leaf first; not empty

@@ -1,0 +1,1 @@
+"""Names for addresses: ELF, the kernel, JIT maps and remapped text."""

@@ -1,0 +1,43 @@
+"""Builds the two C libraries. Everything else is declared in pyproject.toml."""
+
+import os
+import shlex
+import subprocess
+from glob import glob
+
+from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
+from setuptools.errors import CompileError
+
+SOURCES = "profiler/itlbprof/lab/c"
+FLAGS = ["-std=gnu11", "-O2", "-Wall", "-Wextra", "-fPIC", "-shared", "-pthread", "-Wl,-z,now"]
+
+
+class BuildPlainLibraries(build_ext):
+    """These are not Python modules: a preloaded library must not inherit Python's RUNPATH."""
+
+    def get_ext_filename(self, fullname):
+        return os.path.join(*fullname.split(".")) + ".so"
+
+    def build_extension(self, ext):
+        output = self.get_ext_fullpath(ext.name)
+        os.makedirs(os.path.dirname(output), exist_ok=True)
+        compiler = shlex.split(os.environ.get("CC", "cc"))
+        flags = [*FLAGS, *shlex.split(os.environ.get("CFLAGS", ""))]
+        try:
+            subprocess.run([*compiler, *flags, *ext.sources, "-o", output], check=True)
+        except (OSError, subprocess.CalledProcessError) as error:
+            raise CompileError(error) from error
+
+
+setup(
+    cmdclass={"build_ext": BuildPlainLibraries},
+    ext_modules=[
+        Extension(
+            f"itlbprof.lab.libitlb{name}",
+            sorted(glob(f"{SOURCES}/{name}/*.c")),
+            optional=True,  # without a compiler, everything else still installs
+        )
+        for name in ("remap", "probe")
+    ],
+)

@@ -1,0 +1,1 @@
+"""Data only: jinja2 templates, CSS and JavaScript."""
