@@ -1,0 +1,24 @@
+import functools
+import os
+import shutil
+import subprocess
+
+import pytest
+
+
+@functools.cache
+def has_hardware_counters():
+    if not shutil.which("perf"):
+        return False
+    done = subprocess.run(
+        ["perf", "stat", "-x;", "-e", "cycles", "true"], capture_output=True, text=True
+    )
+    return any(line[:1] in set("123456789") for line in done.stderr.splitlines())
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("hardware") and not has_hardware_counters():
+        reason = "`perf stat -e cycles true` counts nothing on this machine"
+        if os.environ.get("ITLBPROF_REQUIRE_PMU") == "1":
+            pytest.fail(reason)
+        pytest.skip(reason)
