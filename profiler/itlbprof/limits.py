@@ -11,6 +11,7 @@ JIT_MAP_BYTES = 1 * GIB  # a perf map or a jitdump
 ELF_SECTION_BYTES = 1 * GIB  # after decompression
 RUN_JSON_BYTES = 256 * MIB
 RUN_BYTES = 4 * GIB  # all parts of a run file, after decompression
+RUN_RATIO = 100  # unpacked over packed, past RATIO_GRACE_BYTES; real runs stay under 20
 COMPRESSION_RATIO = 1000  # applies past RATIO_GRACE_BYTES of output
 RATIO_GRACE_BYTES = 64 * MIB
 STACK_DEPTH = 8192

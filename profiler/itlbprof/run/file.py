@@ -1,0 +1,94 @@
+"""The run file (*.itlb): a ZIP archive of run.json and little-endian columns.
+
+docs/formats.md describes it. Every released format must keep opening: when FORMAT rises,
+migrate the older JSON in `decode_run`, and add a fixture under tests/run/fixtures.
+"""
+
+import io
+import json
+import zipfile
+import zlib
+from pathlib import Path
+from typing import IO
+
+from itlbprof import limits
+from itlbprof.errors import InputError, LimitError
+from itlbprof.run.codec import Decoder, Encoder
+from itlbprof.run.consistency import check_consistency
+from itlbprof.run.records import Run
+from itlbprof.wording import byte_size
+
+FORMAT = 1
+MAGIC = b"PK\x03\x04"
+_DOCUMENT = "run.json"
+_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError, RuntimeError, OSError)
+
+
+def encode_run(run: Run) -> bytes:
+    encoder = Encoder()
+    document = {"format": FORMAT, "run": encoder.encode(run)}
+    parts = {_DOCUMENT: json.dumps(document, separators=(",", ":")).encode(), **encoder.columns}
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for name, content in parts.items():
+            # A bare ZipInfo has a fixed date, so that equal runs give equal files.
+            archive.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED, compresslevel=3)
+    return buffer.getvalue()
+
+
+class _Parts:
+    """Reads each part of the archive once, within the limits."""
+
+    def __init__(self, archive: zipfile.ZipFile, source: str) -> None:
+        self._archive = archive
+        self._unread = {part.filename: part for part in archive.infolist()}
+        unpacked = sum(part.file_size for part in self._unread.values())
+        packed = sum(part.compress_size for part in self._unread.values())
+        allowed = min(limits.RUN_BYTES, limits.RATIO_GRACE_BYTES + limits.RUN_RATIO * packed)
+        document = self._unread[_DOCUMENT].file_size
+        for size, limit in ((unpacked, allowed), (document, limits.RUN_JSON_BYTES)):
+            if size > limit:
+                raise LimitError(
+                    f"{source} would unpack to {byte_size(size)}",
+                    f"at most {byte_size(limit)} for a run file of its size",
+                )
+
+    def read(self, name: str) -> bytes:
+        part = self._unread.pop(name)
+        if part.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+            raise ValueError(f"{name} uses a compression that run files do not")
+        with self._archive.open(part) as content:
+            return content.read(part.file_size)
+
+
+def decode_run(file: IO[bytes], source: str) -> Run:
+    try:
+        with zipfile.ZipFile(file) as archive:
+            parts = _Parts(archive, source)
+            document = json.loads(parts.read(_DOCUMENT))
+            if not isinstance(document, dict) or type(document["format"]) is not int:
+                raise ValueError("it has no format version")
+            if not 1 <= document["format"] <= FORMAT:
+                raise InputError(
+                    f"{source} has format {document['format']}",
+                    f"format {FORMAT} or older, or a newer itlbprof",
+                    "upgrade itlbprof to the release that wrote the file",
+                )
+            run: Run = Decoder(parts.read).decode(document["run"], Run)
+        check_consistency(run)
+    except _DAMAGE as error:
+        cause = f"{error} is missing" if isinstance(error, KeyError) else error
+        raise InputError(
+            f"{source} is damaged, or is not a run file: {cause}",
+            "the whole file that -o wrote",
+            "copy it again, in binary mode",
+        ) from None
+    return run
+
+
+def read_run(path: Path | str) -> Run:
+    try:
+        with open(path, "rb") as file:
+            return decode_run(file, str(path))
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}", "a readable run file") from None

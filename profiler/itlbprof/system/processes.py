@@ -1,0 +1,89 @@
+"""Which processes exist, and how they are related."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterable
+from pathlib import Path
+
+from itlbprof.run.target import Process
+from itlbprof.system.sysfs import read_text
+
+_HAS_CHILDREN_FILES = os.path.exists(f"/proc/self/task/{os.getpid()}/children")
+
+
+def _numbered(folder: str) -> list[int]:
+    try:
+        return sorted(int(name) for name in os.listdir(folder) if name.isdigit())
+    except OSError:
+        return []
+
+
+def all_pids() -> list[int]:
+    return _numbered("/proc")
+
+
+def threads_of(pid: int) -> list[int]:
+    return _numbered(f"/proc/{pid}/task")
+
+
+def _stat(pid: int) -> list[str]:
+    """The fields from the state on; the name before them may hold anything."""
+    return read_text(f"/proc/{pid}/stat").rpartition(")")[2].split()
+
+
+def is_alive(pid: int) -> bool:
+    """A zombie is not, unless only its main thread has ended."""
+    fields = _stat(pid)
+    return bool(fields) and (fields[0] not in "ZX" or int(fields[17]) > 1)
+
+
+def cpu_ticks(pid: int) -> int:
+    """User and system time so far, of all threads."""
+    return sum(map(int, _stat(pid)[11:13]))
+
+
+def is_kernel_thread(pid: int) -> bool:
+    fields = _stat(pid)
+    return bool(fields) and bool(int(fields[6]) & 0x00200000)  # PF_KTHREAD
+
+
+def _children_by_scan() -> dict[int, list[int]]:
+    children = defaultdict(list)
+    for pid in all_pids():
+        if fields := _stat(pid):
+            children[int(fields[1])].append(pid)
+    return children
+
+
+def _children(pid: int) -> list[int]:
+    files = (f"/proc/{pid}/task/{tid}/children" for tid in threads_of(pid))
+    return [int(child) for file in files for child in read_text(file).split()]
+
+
+def descendants(pids: Iterable[int]) -> list[int]:
+    """These processes and all below them, parents first, without our own branch."""
+    scanned = None if _HAS_CHILDREN_FILES else _children_by_scan()
+    found = list(dict.fromkeys(pids))
+    seen = {*found, os.getpid()}
+    for pid in found:
+        children = _children(pid) if scanned is None else scanned[pid]
+        found += [child for child in children if child not in seen]
+        seen.update(children)
+    return found
+
+
+def describe_process(pid: int) -> Process | None:
+    name = read_text(f"/proc/{pid}/comm")
+    if not name:
+        return None
+    try:
+        executable = os.readlink(f"/proc/{pid}/exe")
+    except OSError:
+        executable = ""
+    line = read_text(f"/proc/{pid}/cmdline").rstrip("\0")
+    return Process(pid, name, executable, line.split("\0") if line else [])
+
+
+def cgroup_pids(cgroup: Path) -> list[int]:
+    lists = (Path(folder, "cgroup.procs") for folder, _, _ in os.walk(cgroup))
+    return [int(pid) for file in lists for pid in read_text(file).split()]
