@@ -1,15 +1,18 @@
 """Which pages backed the target's code."""
 
 from dataclasses import dataclass, field
+from typing import Literal
 
 from itlbprof.run.samples import ObjectKind
+
+Backing = Literal["file", "anonymous", "shmem", "hugetlb"]
 
 
 @dataclass
 class CodeRegion:
     """One executable mapping, as smaps accounts for it."""
 
-    pid: int
+    pid: int  # 0 where it comes from a binary or a saved smaps
     start: int
     end: int
     name: str  # of its object; remapped text belongs to its file
@@ -17,8 +20,14 @@ class CodeRegion:
     path: str = ""
     file_offset: int = 0
     anonymous_huge_bytes: int = 0
-    file_huge_bytes: int = 0
+    file_huge_bytes: int = 0  # shared memory included
     hugetlb_bytes: int = 0
+    backing: Backing = "file"
+    resident_bytes: int | None = None
+    advice: Literal["", "huge", "small"] = ""  # MADV_HUGEPAGE or MADV_NOHUGEPAGE
+    filesystem: str = ""
+    file_thp: bool | None = None  # whether this kernel puts that file system on huge pages
+    load_alignment: int | None = None  # p_align, of an object that the loader may move
 
     @property
     def huge_bytes(self) -> int:
@@ -28,3 +37,7 @@ class CodeRegion:
 @dataclass
 class PageSurvey:
     regions: list[CodeRegion] = field(default_factory=list)
+    thp_disabled_pids: list[int] = field(default_factory=list)  # by PR_SET_THP_DISABLE
+    denied_pids: list[int] = field(default_factory=list)  # their smaps was not ours to read
+    skipped_pids: list[int] = field(default_factory=list)  # left out, to bound the cost
+    may_collapse: bool | None = None  # whether we had the privilege that `remap -p` needs
