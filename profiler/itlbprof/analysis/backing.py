@@ -1,0 +1,105 @@
+"""Which pages back each sampled site, and whether a huge page could."""
+
+from bisect import bisect_right
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Literal
+
+from itlbprof.run.machine import Machine
+from itlbprof.run.pages import CodeRegion
+from itlbprof.run.records import Run
+from itlbprof.run.samples import Mapping, Samples
+
+USUAL_BASE_PAGE = 4 << 10
+USUAL_HUGE_PAGE = 2 << 20
+_ADDRESS_SPACE = 1 << 64
+
+
+@dataclass(frozen=True)
+class PageSizes:
+    base: int
+    huge: int
+
+    def is_huge(self, size: int) -> bool:
+        """Arm's 64K runs of small pages are not; its 2M pages on a 64K kernel are."""
+        return size > self.base and size >= min(self.huge, USUAL_HUGE_PAGE)
+
+
+@dataclass(frozen=True)
+class Backing:
+    """The lists are parallel to the run's sites."""
+
+    sizes: PageSizes
+    source: Literal["samples", "smaps", "none"]
+    page_sizes: list[int]  # 0 where not known
+    movable: list[bool]  # user code, not yet huge, in a whole aligned block of its mapping
+
+
+def page_sizes_of(machine: Machine, samples: Samples) -> PageSizes:
+    """The recorded machine's; else what the samples show; else the usual ones."""
+    base = machine.base_page_size
+    if not base:
+        smallest = min(filter(None, set(samples.sites.page_sizes)), default=USUAL_BASE_PAGE)
+        base = smallest if smallest < USUAL_HUGE_PAGE else USUAL_BASE_PAGE
+    # One page of 8-byte table entries spans a huge page.
+    return PageSizes(base, machine.huge_page_size or base * base // 8)
+
+
+def whole_blocks(start: int, end: int, size: int) -> range:
+    """The addresses from `start` to `end` that lie in whole aligned blocks."""
+    return range(-(-start // size) * size, end // size * size)
+
+
+def _movable_ranges(samples: Samples, huge: int) -> list[range]:
+    return [_movable_range(mapping, samples, huge) for mapping in samples.mappings]
+
+
+def _movable_range(mapping: Mapping, samples: Samples, huge: int) -> range:
+    code = samples.objects[mapping.object]
+    if code.kind in ("kernel", "unknown") or code.name == "[vdso]":
+        return range(0)
+    if mapping.end <= mapping.start:  # its extent was not recorded
+        return range(_ADDRESS_SPACE)
+    return whole_blocks(mapping.start, mapping.end, huge)
+
+
+def _surveyed_size(region: CodeRegion, address: int, sizes: PageSizes) -> int:
+    """smaps says how much of a mapping is huge but not where, so a partial one stays unknown."""
+    blocks = whole_blocks(region.start, region.end, sizes.huge)
+    if region.huge_bytes >= region.end - region.start:
+        return sizes.huge
+    if not region.huge_bytes or address not in blocks:
+        return sizes.base
+    return sizes.huge if region.huge_bytes >= blocks.stop - blocks.start else 0
+
+
+def _surveyed_sizes(run: Run, sizes: PageSizes) -> list[int]:
+    regions: dict[int, list[CodeRegion]] = defaultdict(list)
+    for region in sorted(run.pages.regions, key=lambda each: each.start):
+        regions[region.pid].append(region)
+    starts = {pid: [each.start for each in found] for pid, found in regions.items()}
+    sites, found_sizes = run.samples.sites, []
+    for address, mapping in zip(sites.addresses, sites.mappings, strict=True):
+        pid = run.samples.mappings[mapping].pid
+        position = bisect_right(starts.get(pid, ()), address) - 1
+        if position < 0 or address >= regions[pid][position].end:
+            found_sizes.append(0)
+        else:
+            found_sizes.append(_surveyed_size(regions[pid][position], address, sizes))
+    return found_sizes
+
+
+def find_backing(run: Run) -> Backing:
+    sites, sizes = run.samples.sites, page_sizes_of(run.machine, run.samples)
+    source: Literal["samples", "smaps", "none"] = "samples"
+    page_sizes = list(sites.page_sizes)
+    if not any(page_sizes):
+        page_sizes = _surveyed_sizes(run, sizes) if run.pages.regions else page_sizes
+        source = "smaps" if any(page_sizes) else "none"
+    huge = set(filter(sizes.is_huge, set(page_sizes)))
+    ranges = _movable_ranges(run.samples, sizes.huge)
+    movable = [
+        size not in huge and address in ranges[mapping]
+        for address, mapping, size in zip(sites.addresses, sites.mappings, page_sizes, strict=True)
+    ]
+    return Backing(sizes, source, page_sizes, movable)

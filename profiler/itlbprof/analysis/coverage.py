@@ -1,0 +1,59 @@
+"""How many pages, hottest first, hold a given share of the samples."""
+
+from bisect import bisect_left
+from collections.abc import Hashable
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import TypeVar
+
+from itlbprof.analysis.tally import Tally
+
+Page = TypeVar("Page", bound=Hashable)
+
+LEVELS = (50, 90, 99)
+FEWEST_SAMPLES = 100
+_CURVE_STEP = 1.08
+
+
+@dataclass(frozen=True)
+class Coverage:
+    page_size: int  # 0 where each page has the size that backed it
+    pages: dict[int, int]  # by each of LEVELS
+    touched: int
+    undercounted: list[int]  # the LEVELS whose figure is only a lower bound
+    curve: list[tuple[int, float]]  # pages and the share that they hold, thinned
+
+
+def needed(running_weights: list[int], level: int) -> int:
+    """How many of the leading items reach `level` percent of the whole."""
+    return bisect_left(running_weights, -(-running_weights[-1] * level // 100)) + 1
+
+
+def _undercounted(counts: list[int]) -> list[int]:
+    """The share of samples alone on their page estimates the share of time on pages that no
+    sample hit (Good and Turing). A level is sound while that fits in half of what it omits."""
+    samples = sum(counts)
+    unseen_percent = 100 * counts.count(1) / samples
+    return [
+        level for level in LEVELS if samples < FEWEST_SAMPLES or unseen_percent > (100 - level) / 2
+    ]
+
+
+def _curve(running_weights: list[int]) -> list[tuple[int, float]]:
+    points, pages = [], 1
+    while pages < len(running_weights):
+        points.append((pages, running_weights[pages - 1] / running_weights[-1]))
+        pages = max(pages + 1, int(pages * _CURVE_STEP))
+    return [*points, (len(running_weights), 1.0)]
+
+
+def cover(pages: Tally[Page], page_size: int) -> Coverage:
+    """`pages` has some weight."""
+    running = list(accumulate(sorted(pages.weights.values(), reverse=True)))
+    return Coverage(
+        page_size,
+        {level: needed(running, level) for level in LEVELS},
+        len(running),
+        _undercounted(list(pages.samples.values())),
+        _curve(running),
+    )

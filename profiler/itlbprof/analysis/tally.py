@@ -1,0 +1,52 @@
+"""Reduces columns of samples to their distinct values, on which all later work is done."""
+
+from collections import Counter
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+Key = TypeVar("Key", bound=Hashable)
+Group = TypeVar("Group", bound=Hashable)
+
+
+@dataclass(frozen=True)
+class Tally(Generic[Key]):
+    samples: dict[Key, int]
+    weights: dict[Key, int]  # sums of periods
+
+    def grouped(self, groups: Iterable[Group]) -> "Tally[Group]":
+        """`groups` gives the group of each key, in the order of `samples`."""
+        samples: dict[Group, int] = {}
+        weights: dict[Group, int] = {}
+        for group, count, weight in zip(
+            groups, self.samples.values(), self.weights.values(), strict=True
+        ):
+            if group in samples:
+                samples[group] += count
+                weights[group] += weight
+            else:
+                samples[group] = count
+                weights[group] = weight
+        return Tally(samples, weights)
+
+    def ranked(self) -> list[Key]:
+        """Heaviest first."""
+        return sorted(self.weights, key=self.weights.__getitem__, reverse=True)
+
+    @property
+    def total_weight(self) -> int:
+        return sum(self.weights.values())
+
+
+def tally(keys: Iterable[Key], periods: Sequence[int]) -> Tally[Key]:
+    """Samples without periods weigh 1 each."""
+    if not periods or periods.count(periods[0]) == len(periods):
+        period = max(periods[0], 1) if periods else 1
+        counts = Counter(keys)
+        return Tally(counts, {key: count * period for key, count in counts.items()})
+    column = list(keys)
+    counts = Counter(column)
+    weights = dict.fromkeys(counts, 0)
+    for key, period in zip(column, periods, strict=True):
+        weights[key] += period
+    return Tally(counts, weights)
