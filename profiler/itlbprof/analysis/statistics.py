@@ -1,0 +1,134 @@
+"""Summaries of repeated values, and confidence intervals for the ratio of two means."""
+
+import math
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from itlbprof.analysis.distributions import bisect, critical_t
+
+Bounds = tuple[float, float]
+
+POWER = 0.8
+_FEWEST_FOR_OUTLIERS = 5
+_OUTLIER_DEVIATIONS = 3.5 * 1.4826  # 3.5 sd, in median absolute deviations
+
+
+@dataclass(frozen=True)
+class Summary:
+    values: list[float]  # in the order measured
+    mean: float
+    sd: float | None
+    median: float
+    lowest: float
+    highest: float
+    outliers: list[float]  # reported, and never dropped
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A mean, and how well it is known."""
+
+    mean: float
+    error: float  # its standard error
+    freedom: float
+
+    def margin(self, confidence: float) -> float:
+        return critical_t(confidence, self.freedom) * self.error
+
+
+def standard_deviation(values: Sequence[float]) -> float:
+    mean = statistics.fmean(values)
+    return math.hypot(*(value - mean for value in values)) / math.sqrt(len(values) - 1)
+
+
+def summarise(values: Sequence[float]) -> Summary:
+    median = statistics.median(values)
+    reach = _OUTLIER_DEVIATIONS * statistics.median(abs(value - median) for value in values)
+    judged = values if reach and len(values) >= _FEWEST_FOR_OUTLIERS else []
+    return Summary(
+        list(values),
+        statistics.fmean(values),
+        standard_deviation(values) if len(values) > 1 else None,
+        median,
+        min(values),
+        max(values),
+        [value for value in judged if abs(value - median) > reach],
+    )
+
+
+def estimate_mean(values: Sequence[float]) -> Estimate:
+    """Of two or more independent values."""
+    error = standard_deviation(values) / math.sqrt(len(values))
+    return Estimate(statistics.fmean(values), error, len(values) - 1)
+
+
+def _fieller(
+    before: Estimate, after: Estimate, t: float, correlation: float = 0.0
+) -> Bounds | None:
+    """The ratios r for which `after - r * before` is within t standard errors of zero.
+
+    They have no upper bound when `before` itself cannot be told from zero.
+    """
+    if before.mean <= t * before.error:
+        return None
+    ratio = after.mean / before.mean
+    below, above = t * before.error / before.mean, t * after.error / before.mean
+    square, linear = 1 - below * below, ratio - correlation * below * above
+    reach = math.sqrt(max(0.0, linear * linear - square * (ratio * ratio - above * above)))
+    low, high = (linear - reach) / square, (linear + reach) / square
+    return max(0.0, min(low, ratio)), max(high, ratio)
+
+
+def paired_ratio_bounds(
+    before: Sequence[float], after: Sequence[float], confidence: float
+) -> Bounds | None:
+    """Every ratio of the means that a paired t test does not reject."""
+    first, second = estimate_mean(before), estimate_mean(after)
+    correlation = statistics.correlation(before, after) if first.error and second.error else 0.0
+    return _fieller(first, second, critical_t(confidence, first.freedom), correlation)
+
+
+def _welch_freedom(before: Estimate, after: Estimate, ratio: float) -> float:
+    whole = math.hypot(ratio * before.error, after.error)
+    if not whole:
+        return before.freedom + after.freedom
+    share = (after.error / whole) ** 2
+    return 1 / ((1 - share) ** 2 / before.freedom + share**2 / after.freedom)
+
+
+def ratio_bounds(before: Estimate, after: Estimate, confidence: float) -> Bounds | None:
+    """Every ratio of the means that Welch's t test does not reject."""
+
+    def bound(side: int) -> float | None:
+        # The degrees of freedom depend on the ratio under test: a few rounds settle both.
+        ratio = after.mean / before.mean
+        for _ in range(4):
+            freedom = round(_welch_freedom(before, after, ratio), 3)
+            if (bounds := _fieller(before, after, critical_t(confidence, freedom))) is None:
+                return None
+            ratio = bounds[side]
+        return ratio
+
+    if before.mean <= 0:
+        return None
+    low, high = bound(0), bound(1)
+    return None if low is None or high is None else (low, high)
+
+
+def share_confidence(confidence: float, comparisons: int) -> float:
+    """The level for each of several intervals that must all hold at once (Bonferroni)."""
+    return 1 - (1 - confidence) / comparisons if comparisons > 1 else confidence
+
+
+def runs_needed(noise: float, effect: float, confidence: float) -> int:
+    """Runs a side to detect `effect` with the chance POWER.
+
+    `noise` is the sd of the difference between one run of each side, as a share of the mean.
+    """
+
+    def is_enough(runs: float) -> bool:
+        t = critical_t(confidence, runs - 1) + critical_t(2 * POWER - 1, runs - 1)
+        return t * noise / math.sqrt(runs) <= effect
+
+    return math.ceil(bisect(is_enough, 2, 1e7) - 1e-6)

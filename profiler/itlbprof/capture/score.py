@@ -1,0 +1,57 @@
+"""Takes a load's own throughput or latency from its output."""
+
+import math
+import re
+
+from itlbprof.errors import InputError, UsageError
+
+_COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
+_EXAMPLE = "--score 'Requests/sec: +([0-9.]+)'"
+# Not part of a name such as p99.
+_NUMBER = re.compile(r"(?<![\w.])(-?\.?\d(?:[\d.,']*\d)?(?:[eE][-+]?\d+)?) ?([^\W\d]*)")
+_GROUPED = re.compile(r"-?[1-9]\d{0,2}(?:[,']\d{3})+(?:\.\d+)?")
+_DECIMAL_COMMA = re.compile(r"-?(?:\d+|[1-9]\d{0,2}(?:\.\d{3})+),\d+")
+# wrk and its kin change the unit with the value, as from 950us to 1.02ms. Times become ms.
+_SCALES = {"ns": 1e-6, "us": 1e-3, "µs": 1e-3, "ms": 1, "s": 1e3, "k": 1e3, "K": 1e3, "M": 1e6}
+
+
+def compile_score(regex: str) -> re.Pattern[str]:
+    try:
+        return re.compile(regex, re.MULTILINE)
+    except (re.error, RecursionError, OverflowError) as error:
+        raise UsageError(
+            f"--score is not a regular expression: {error}",
+            "a pattern with a group around the number",
+            _EXAMPLE,
+        ) from None
+
+
+def _value_of(digits: str) -> float:
+    if _GROUPED.fullmatch(digits):
+        return float(re.sub("[,']", "", digits))
+    if _DECIMAL_COMMA.fullmatch(digits):
+        return float(digits.replace(".", "").replace(",", "."))
+    return float(digits)
+
+
+def _score_in(match: re.Match[str]) -> float:
+    text = match.groupdict().get("score") or next(filter(None, match.groups()), match.group())
+    numbers = _NUMBER.findall(text)
+    try:
+        [(digits, unit)] = numbers
+        score = _value_of(digits) * _SCALES.get(unit, 1)
+    except ValueError:
+        score = math.nan
+    if not 0 <= score < math.inf:
+        raise InputError(
+            f"--score matched {text[:80]!r}, which is not one number of zero or more",
+            "a group around the number alone",
+            _EXAMPLE,
+        )
+    return score
+
+
+def find_scores(pattern: re.Pattern[str], text: str) -> list[float]:
+    """One value for each match: of the group named `score`, the first group, or the whole."""
+    plain = _COLOUR.sub("", text).replace("\r\n", "\n").replace("\r", "\n")
+    return [_score_in(match) for match in pattern.finditer(plain) if match.group()]
