@@ -7,6 +7,7 @@ from typing import Literal
 from itlbprof import wording
 
 Value = str | int | float | None
+ValueKind = Literal["text", "count", "number", "share", "bytes"]
 Tone = Literal["plain", "muted", "good", "bad", "unsure"]
 
 
@@ -22,7 +23,8 @@ class Presentation:
 @dataclass(frozen=True)
 class Text:
     text: str
-    tone: Tone = "plain"
+    tone: ValueKind = Literal["text", "count", "number", "share", "bytes"]
+Tone = "plain"
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,7 @@ class Facts:
 @dataclass(frozen=True)
 class Column:
     title: str
-    kind: Literal["text", "count", "number", "share", "bytes"] = "text"
+    kind: ValueKind = "text"
 
     def spell(self, value: Value) -> str:
         if value is None:
@@ -61,8 +63,35 @@ class Table:
     rows: Sequence[Sequence[Value]]  # complete, and not yet spelled
     brief_rows: int | None = None  # how many of them a terminal or a ticket shows
 
+    summed: Sequence[int] = ()  # columns that add up, so that rows left out can be totalled
 
-Block = Text | Verbatim | Facts | Table
+
+@dataclass(frozen=True)
+class Axis:
+    title: str
+    kind: ValueKind = "number"
+    logarithmic: bool = False
+    marks: Sequence[tuple[str, float]] = ()  # labelled rules: a threshold, a capacity
+
+
+@dataclass(frozen=True)
+class Line:
+    label: str
+    points: Sequence[tuple[float, float | None]]  # None leaves a gap
+
+
+@dataclass(frozen=True)
+class Plot:
+    """Only HTML draws it, so its findings belong in a text or a table as well."""
+
+    title: str
+    x: Axis
+    y: Axis
+    lines: Sequence[Line]
+    caption: str = ""
+
+
+Block = Text | Verbatim | Facts | Table | Plot
 
 
 @dataclass(frozen=True)
