@@ -1,0 +1,56 @@
+"""One self-contained HTML file, for any result."""
+
+import base64
+import hashlib
+from importlib import resources
+
+from jinja2 import Environment, FunctionLoader, StrictUndefined
+from markupsafe import Markup
+
+from itlbprof import __version__, wording
+from itlbprof.outputs.document import Presentation
+from itlbprof.outputs.html.page import Page, panels_of
+from itlbprof.outputs.html.plot import draw
+from itlbprof.outputs.html.table import listing_of, shortened
+from itlbprof.outputs.views import Result, view_of
+
+_TEMPLATES = resources.files("itlbprof.templates")
+
+
+def _bundle(folder: str, suffix: str) -> Markup:
+    files = sorted((_TEMPLATES / folder).iterdir(), key=lambda file: file.name)
+    return Markup("\n".join(f.read_text("utf-8") for f in files if f.name.endswith(suffix)))
+
+
+def _environment() -> Environment:
+    environment = Environment(
+        loader=FunctionLoader(lambda name: (_TEMPLATES / name).read_text("utf-8")),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=lambda value: wording.printable(value) if type(value) is str else value,
+    )
+    environment.globals.update(wording=wording, draw=draw, listing_of=listing_of, zip=zip)
+    environment.filters.update(kind=lambda block: type(block).__name__, shortened=shortened)
+    return environment
+
+
+def _page_of(result: Result) -> Page:
+    view = view_of(result)
+    return Page(view.title(result), panels_of(view.sections(result)))
+
+
+def render(result: Result, presentation: Presentation) -> bytes:
+    script = _bundle("scripts", ".js")
+    template = _environment().get_template("page.html")
+    text = template.render(
+        page=_page_of(result),
+        warnings=result.warnings,
+        presentation=presentation,
+        version=__version__,
+        style=_bundle("styles", ".css"),
+        script=script,
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+    )
+    return text.encode(errors="backslashreplace")

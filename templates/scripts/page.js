@@ -1,0 +1,40 @@
+function setUpTheme(button) {
+  const system = matchMedia("(prefers-color-scheme: dark)");
+  const root = document.documentElement;
+  const isDark = () => (root.dataset.theme ? root.dataset.theme === "dark" : system.matches);
+  const label = () => (button.textContent = isDark() ? "Light theme" : "Dark theme");
+  button.addEventListener("click", () => {
+    root.dataset.theme = isDark() ? "light" : "dark";
+    label();
+  });
+  system.addEventListener("change", label);
+  label();
+}
+
+function setUpContents(nav) {
+  const links = [...nav.querySelectorAll("a")];
+  const isReached = (link) =>
+    document.getElementById(link.hash.slice(1))?.getBoundingClientRect().top < innerHeight / 3;
+  const follow = () => {
+    const current = links.findLast(isReached) ?? links[0];
+    for (const link of links) link.ariaCurrent = link === current ? "true" : null;
+  };
+  addEventListener("scroll", follow, { passive: true });
+  follow();
+}
+
+function setUpCopy(box) {
+  const lines = box.querySelector("pre");
+  const button = element("button", { type: "button" }, "Copy");
+  button.addEventListener("click", async () => {
+    try {
+      await navigator.clipboard.writeText(lines.textContent.trimEnd());
+      button.textContent = "Copied";
+    } catch {
+      getSelection().selectAllChildren(lines); // a sandboxed preview has no clipboard
+      button.textContent = "Selected";
+    }
+    setTimeout(() => (button.textContent = "Copy"), 1500);
+  });
+  box.append(button);
+}
