@@ -1,11 +1,70 @@
-"""What the TLB model counted."""
+"""What the TLB model counted, and the timings that a forecast starts from."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+
+from itlbprof.run.samples import CodeObject
+
+
+@dataclass(frozen=True)
+class TlbLevel:
+    """One level as it was modelled, which may differ from the CPU's."""
+
+    entries: int
+    ways: int
+    shared: bool = False  # data competes for its entries
+
+
+@dataclass
+class SimulatedFunction:
+    """All of an object's code that no symbol covers shares one row without a name."""
+
+    name: str | None  # demangled
+    object: int  # a row of Simulation.objects
+    instructions: int
+    l1_misses: int
+    walks: int
+    linker_name: str = ""  # where it differs from the name
 
 
 @dataclass
 class Simulation:
+    """One run of the whole process tree, with all code on pages of one size."""
+
     page_size: int
     instructions: int
-    l1_misses: int
+    l1_misses: int  # walks included
     walks: int
+    cpu_name: str = ""  # the core whose shape was modelled
+    first_level: TlbLevel | None = None
+    second_level: TlbLevel | None = None  # None: it holds no pages of this size
+    differences: list[str] = field(default_factory=list)  # between the model and that core
+    engine: str = ""  # such as valgrind-3.19.0
+    processes: int = 0
+    objects: list[CodeObject] = field(default_factory=list)
+    functions: list[SimulatedFunction] = field(default_factory=list)
+
+
+@dataclass
+class ProbePoint:
+    """Nanoseconds for each jump of a chain over `pages` pages, once for each round."""
+
+    pages: int
+    dense_ns: list[float] = field(default_factory=list)
+    small_ns: list[float] = field(default_factory=list)
+    huge_ns: list[float] = field(default_factory=list)  # empty without verified huge pages
+
+
+@dataclass
+class ProbeData:
+    points: list[ProbePoint] = field(default_factory=list)
+    obstacle: str = ""  # why there are no points
+    huge_obstacle: str = ""  # why there are no timings on huge pages
+
+
+@dataclass
+class ForecastBasis:
+    """The simulated command's time without the simulator, and this machine's costs."""
+
+    elapsed_s: float
+    cpu_s: float
+    probe: ProbeData
