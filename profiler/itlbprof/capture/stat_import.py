@@ -1,0 +1,18 @@
+"""Makes a Run from the output of `perf stat`."""
+
+from itlbprof.perf.stat_output import parse_stat
+from itlbprof.run.records import Run
+from itlbprof.run.target import Target
+
+
+def import_stat(text: str, source: str) -> Run:
+    output = parse_stat(text, source)
+    is_sleep = bool(output.command) and output.command[0].rpartition("/")[2] == "sleep"
+    return Run(
+        target=Target(command=output.command, source=source),
+        elapsed_s=output.elapsed_s,
+        # Beside -a or -p, perf's command is nearly always a sleep.
+        fixed_window=output.attached or is_sleep,
+        counting=output.counting,
+        warnings=output.warnings,
+    )

@@ -1,0 +1,73 @@
+"""Reads counts in any locale's digit grouping and decimal mark, without guessing.
+
+"1.234" is 1234 in Germany. Three facts settle such a number: perf counts events in whole
+numbers, it never groups percentages or seconds, and one run has one decimal mark.
+"""
+
+import re
+from collections.abc import Sequence
+
+from itlbprof.errors import InputError
+from itlbprof.perf.stat_events import is_clock
+from itlbprof.perf.stat_rows import Row
+
+_MARKS = frozenset(".,")
+_LONGEST_COUNT = 40
+_SAME_MEANING = str.maketrans({" ": "_", "'": "_", "\u2019": "_", "\u066c": "_", "\u066b": "."})
+# Ungrouped, by thousands, by India's lakhs and crores, and by Taiwan's ten thousands.
+_WHOLE_PART = re.compile(
+    r"\d+|(?!0)(?:\d{1,3}(?:_\d{3})+|\d\d?(?:_\d\d)+_\d{3}|\d{1,4}(?:_\d{4})+)", re.ASCII
+)
+
+
+def read_values(rows: Sequence[Row], footer_mark: str, source: str) -> list[float | None]:
+    """Each row's count, or None where perf had none."""
+    shown = ({row.decimal_mark for row in rows} | {footer_mark}) & _MARKS
+    marks = shown or set(_MARKS)
+    readings = [_readings(row, mark_is_shown=bool(shown)) for row in rows]
+    for reading in readings:
+        marks = marks & reading.keys() or marks
+    return [
+        None if row.value.startswith("<not ") else _settle(row, reading, marks, source)
+        for row, reading in zip(rows, readings, strict=True)
+    ]
+
+
+def _readings(row: Row, mark_is_shown: bool) -> dict[str, float]:
+    """What the count would be under each decimal mark that it allows."""
+    text = row.value.translate(_SAME_MEANING)
+    if len(text) > _LONGEST_COUNT:
+        return {}
+    if text.isdecimal():
+        return dict.fromkeys(_MARKS, float(text))
+    measured = is_clock(row.event) or row.unit not in ("", "ns")
+    readings = {}
+    for mark, grouping in (".", ","), (",", "."):
+        whole, has_fraction, fraction = text.partition(mark)
+        whole = whole.replace(grouping, "_")
+        # An event that its PMU scales has two decimals, or six in JSON, even without a unit.
+        may_have_fraction = measured or (mark_is_shown and len(fraction) in (2, 6))
+        if has_fraction and not (fraction.isdecimal() and may_have_fraction):
+            continue
+        if _WHOLE_PART.fullmatch(whole):
+            readings[mark] = float(f"{whole.replace('_', '')}.{fraction}")
+    return readings
+
+
+def _settle(row: Row, readings: dict[str, float], marks: set[str], source: str) -> float:
+    speaks_for_itself = sum(map(row.value.count, _MARKS)) > 1
+    values = {value for mark, value in readings.items() if mark in marks or speaks_for_itself}
+    if len(values) == 1:
+        return values.pop()
+    if values:
+        problem = f"is ambiguous: it could be {min(values):g} or {max(values):.0f}"
+    elif readings:
+        problem = f"is ambiguous: other lines use {min(marks)!r} as the decimal mark"
+    else:
+        problem = "is ambiguous: it is not a whole count in any locale's digit grouping"
+    raise InputError(
+        f"{source}, line {row.line}: the number {row.value[:_LONGEST_COUNT]!r} for {row.event} "
+        + problem,
+        "the count as perf printed it, with the rest of perf's output",
+        "write that number without grouping, or measure again with `LC_ALL=C perf stat ...`",
+    )

@@ -1,0 +1,144 @@
+"""Reads the output of `perf stat`: any version, format and locale, as printed or as pasted."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from itlbprof.errors import InputError
+from itlbprof.perf.pasted import repaired, unquoted
+from itlbprof.perf.stat_hybrid import name_core_types
+from itlbprof.perf.stat_numbers import read_values
+from itlbprof.perf.stat_rows import could_be_row, looks_like_event, mark_of, plain_number
+from itlbprof.perf.stat_runs import HEADER, PrintedRun, find_runs
+from itlbprof.perf.stat_totals import WALL_CLOCK, total_counts
+from itlbprof.run.counts import Counting
+from itlbprof.run.notice import Notice
+from itlbprof.wording import plural
+
+_SUBJECT = re.compile(r"(process id |thread id )?['\u2018\"]?(.*?)['\u2019\"]?(?: \(\d+ runs\))?:?")
+_NOT_A_COMMAND = re.compile(r"system wide|CPU\(s\) .*|BPF program\(s\) .*|pipe")
+_REPEATS = re.compile(r"\((\d{1,9}) runs\):?$")
+_COMMENT_MARK = re.compile(r"^\s*#+")
+_LONGEST_PREFIX = 200
+
+
+@dataclass
+class StatOutput:
+    counting: Counting
+    elapsed_s: float | None = None
+    elapsed_relative_error: float | None = None  # of the mean, from `perf stat -r`
+    command: list[str] = field(default_factory=list)  # perf prints it without its quoting
+    attached: bool = False  # perf watched CPUs or processes, not a command of its own
+    warnings: list[Notice] = field(default_factory=list)
+
+
+def parse_stat(text: str, source: str, separator: str | None = None) -> StatOutput:
+    """The first run in `text`. Give `separator` for untouched `-x` output."""
+    lines = text.split("\n") if separator else _as_printed(text)
+    runs = find_runs(lines, separator)
+    if not runs:
+        lines = [_COMMENT_MARK.sub("", line) for line in lines]
+        runs = find_runs(lines, separator)
+    if not runs:
+        raise InputError(
+            f"{source} holds no counts from perf stat",
+            "its counter lines, which perf writes to standard error and --metric-only leaves out",
+            "perf stat -o FILE ...",
+        )
+    output = _read_run(runs[0], source)
+    output.warnings += _doubts(runs, lines, source)
+    return output
+
+
+def _as_printed(text: str) -> list[str]:
+    """Whatever stands before perf's header is taken off the lines below it too."""
+    lines = []
+    prefix: re.Pattern[str] | None = None
+    for line in map(unquoted, repaired(text).split("\n")):
+        if HEADER in line:
+            before = line.partition(HEADER)[0].rstrip()[:_LONGEST_PREFIX]
+            # A log's prefix has a clock or a line number in it.
+            prefix = re.compile(re.sub(r"\d+", r"\\d+", re.escape(before))) if before else None
+        match = prefix and prefix.match(line)
+        lines.append(line[match.end() :] if match else line)
+    return lines
+
+
+def _read_run(run: PrintedRun, source: str) -> StatOutput:
+    values = read_values(run.rows, mark_of(run.footer["seconds"]) if run.footer else "", source)
+    counting = total_counts(run.rows, values, source)
+    output = StatOutput(counting, warnings=name_core_types(counting.counts))
+    if run.footer:
+        output.elapsed_s = plain_number(run.footer["seconds"])
+        output.elapsed_relative_error = _elapsed_error(run.footer)
+    else:
+        wall_ns = next((c.value for c in counting.counts if c.event.startswith(WALL_CLOCK)), None)
+        output.elapsed_s = wall_ns / 1e9 if wall_ns else None
+    if repeats := _REPEATS.search(run.header):
+        counting.repeats = int(repeats[1])
+    if run.header and (subject := _SUBJECT.fullmatch(run.header)):
+        output.attached = bool(subject[1] or _NOT_A_COMMAND.fullmatch(subject[2]))
+        output.command = [] if output.attached else subject[2].split()
+    return output
+
+
+def _elapsed_error(footer: re.Match[str]) -> float | None:
+    seconds = plain_number(footer["seconds"])
+    if footer["error"] and seconds:
+        return plain_number(footer["error"]) / seconds
+    return plain_number(footer["percent"]) / 100 if footer["percent"] else None
+
+
+def _doubts(runs: Sequence[PrintedRun], lines: Sequence[str], source: str) -> Iterator[Notice]:
+    run = runs[0]
+    if len(runs) > 1:
+        yield Notice(
+            "several_runs",
+            f"{source} holds {len(runs):,} runs of perf stat, and only the first was read. The "
+            f"next starts at line {runs[1].first_line}. Save each in its own file to compare them.",
+        )
+    if not run.rows:
+        yield Notice("no_counts", f"{source} has a time but no counts, as with --metric-only.")
+    if unread := _unread_lines(run, lines):
+        yield Notice(
+            "unread_lines",
+            f"{source}: {plural(len(unread), 'line')} with an event's name could not be read as a "
+            f"count, starting with line {unread[0]}: {lines[unread[0] - 1].strip()[:100]}",
+        )
+    if len(cgroups := {row.cgroup for row in run.rows} - {""}) > 1:
+        yield Notice(
+            "cgroups_summed",
+            f"{source} covers {len(cgroups):,} cgroups, whose counts were added. One that lies "
+            "inside another is counted twice.",
+        )
+    if _is_cut_inside_an_interval(run):
+        yield Notice(
+            "partial_interval",
+            f"{source} begins or ends in the middle of an interval, so its totals cover unequal "
+            "times. Remove the incomplete interval for exact ratios.",
+        )
+
+
+def _unread_lines(run: PrintedRun, lines: Sequence[str]) -> list[int]:
+    if not run.rows or run.has_intervals:
+        return []
+    read = {row.line for row in run.rows}
+    first = run.first_line + 1 if run.header else run.rows[0].line
+    return [
+        number
+        for number in range(first, run.last_line)
+        if number not in read and _resembles_row(lines[number - 1])
+    ]
+
+
+def _resembles_row(line: str) -> bool:
+    head = line.partition("#")[0].strip()
+    return could_be_row(head) and head[0].isdecimal() and looks_like_event(head)
+
+
+def _is_cut_inside_an_interval(run: PrintedRun) -> bool:
+    events: dict[float | None, set[str]] = {}
+    for row in run.rows:
+        events.setdefault(row.time_s, set()).add(row.event)
+    sizes = [len(names) for names in events.values()]
+    return len(sizes) > 1 and min(sizes[0], sizes[-1]) < max(sizes)

@@ -1,0 +1,50 @@
+"""One counter line of `perf stat`, whichever format it came in."""
+
+import re
+from dataclasses import dataclass
+
+NO_VALUE = r"<not (?:counted|supported)>"
+# A core, die, cluster, cache, socket or node. perf follows it with its number of CPUs.
+CPU_SET = r"(?:S\d+(?:-(?:D|CLS|C|L|ID)-?\d+)*|N\d+)"
+UNIT = r"(?:[mnu]?sec|[mnu]s|Joules|Watts|[KMG]i?B|[Bb]ytes|[MG]Hz|'?C|rpm|mWs|[AVW])"
+
+_LONGEST_ROW = 2000
+_EVENT_WORD = re.compile(
+    r"cycles|instr|inst_|tlb|clock|faults|switches|migrations|branch|cache|miss|walk|stall|slots"
+    r"|topdown|uops|retired|-loads|-stores|duration_time|^cs\b|^r[0-9a-f]{2,}\b|^\w+/.+/",
+    re.IGNORECASE,
+)
+
+
+@dataclass(slots=True)
+class Row:
+    line: int
+    value: str  # as printed: how to read it depends on the other rows
+    event: str
+    unit: str = ""
+    time_s: float | None = None  # the end of its interval
+    place: str = ""  # a CPU, a set of CPUs or a thread
+    cgroup: str = ""
+    running_ns: int | None = None
+    running_share: float | None = None
+    relative_error: float | None = None
+    decimal_mark: str = ""  # as seen in the line's other numbers
+    marked: bool = False  # has a part that perf prints and other programs hardly would
+    column: int = 0  # where the value ends, in aligned text
+
+
+def could_be_row(line: str) -> bool:
+    return 0 < len(line) < _LONGEST_ROW
+
+
+def looks_like_event(word: str) -> bool:
+    return _EVENT_WORD.search(word) is not None
+
+
+def plain_number(text: str) -> float:
+    """A number that perf never groups, with any decimal mark."""
+    return float(text.replace(",", ".").replace("\u066b", "."))
+
+
+def mark_of(number: str) -> str:
+    return "," if "," in number else "." if "." in number else ""
