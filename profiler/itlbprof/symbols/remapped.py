@@ -1,0 +1,215 @@
+"""Finds the ELF that remapped text belongs to.
+
+A remap replaces text with a copy at the same address. Whatever is still mapped from the file
+tells where the ELF was loaded, and so which addresses are its text.
+"""
+
+import contextlib
+import mmap
+import os
+import struct
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from itlbprof.symbols.elf import Elf, Segment, as_elf, open_elf
+from itlbprof.system.maps import MapEntry, read_maps
+from itlbprof.system.namespaces import open_mapped, open_regular
+
+NEIGHBOURS = 3  # file mappings on each side that are asked whether a copy is theirs
+_PAGE = 4096
+_HUGE_PAGE = 2 << 20
+_PROBES, _PROBE_BYTES = 9, 256
+_AT_PHDR = 3
+
+ElfOf = Callable[[MapEntry], Elf | None]
+
+
+class TextOwner(NamedTuple):
+    """The addresses from `start` to `end` hold a copy of `source`'s file, from `offset` on."""
+
+    start: int
+    end: int
+    offset: int
+    source: MapEntry  # a mapping of the ELF; `open_source` opens it
+    confirmed: bool = False  # the bytes in memory were compared with the file's
+
+    @property
+    def path(self) -> str:
+        return self.source.file_path
+
+
+def _biases(anchor: MapEntry, segments: list[Segment]) -> list[int]:
+    """Where the ELF may be loaded, likeliest first: segments can share a page of the file."""
+    holding = [
+        each
+        for each in segments
+        if each.offset & -mmap.PAGESIZE <= anchor.offset < each.offset + each.file_size
+    ]
+    holding.sort(
+        key=lambda each: (
+            each.executable != anchor.executable,
+            "w" in anchor.permissions and not each.writable,
+        )
+    )
+    return [anchor.start - anchor.offset + each.offset - each.address for each in holding[:4]]
+
+
+def _placements(copy: MapEntry, anchor: MapEntry, elf: Elf) -> Iterator[TextOwner]:
+    """The parts of `copy` that would be text, for each place where the ELF may be loaded."""
+    for bias in _biases(anchor, elf.segments):
+        for text in (each for each in elf.segments if each.executable):
+            first = bias + text.address
+            start = max(copy.start, first & -_PAGE)
+            end = min(copy.end, first + text.file_size + _PAGE - 1 & -_PAGE)
+            if start < end and text.offset + start >= first:
+                yield TextOwner(start, end, text.offset + start - first, anchor)
+
+
+def _fits(copy: MapEntry, owner: TextOwner) -> bool:
+    """A remap rounds outwards to a huge page at most. A JIT's arena is not so placed."""
+    return all(
+        edge == inner or (edge % _HUGE_PAGE == 0 and abs(edge - inner) < 2 * _HUGE_PAGE)
+        for edge, inner in ((copy.start, owner.start), (copy.end, owner.end))
+    )
+
+
+def _between_pieces(copy: MapEntry, anchors: Sequence[MapEntry]) -> TextOwner | None:
+    """Without the ELF: a copy inside a mapping of text, or filling a hole in one."""
+    pieces = [each for each in anchors if each.executable]
+    for before in pieces:
+        for after in pieces:
+            if (
+                (before.path, before.start - before.offset)
+                == (after.path, after.start - after.offset)
+                and before.start <= copy.start <= before.end
+                and after.start <= copy.end <= after.end
+            ):
+                offset = before.offset + copy.start - before.start
+                return TextOwner(copy.start, copy.end, offset, before)
+    return None
+
+
+def likely_owner(copy: MapEntry, anchors: Sequence[MapEntry], elf_of: ElfOf) -> TextOwner | None:
+    """Judge by addresses alone, from the file mappings that are, or were, around `copy`."""
+    anchors = [each for each in anchors if each.file_path != copy.file_path]
+    if owner := _between_pieces(copy, anchors):
+        return owner
+    for anchor in sorted(anchors, key=lambda each: not each.executable):
+        if elf := elf_of(anchor):
+            for owner in _placements(copy, anchor, elf):
+                if _fits(copy, owner):
+                    return owner
+    return None
+
+
+def _copies(maps: Sequence[MapEntry]) -> Iterator[tuple[MapEntry, list[MapEntry]]]:
+    """Each mapping that may be remapped text, with the file mappings nearest to it."""
+    copies = [each for each in maps if each.executable and each.may_be_copy]
+    files = [each for each in maps if each.inode and each.is_file] if copies else []
+    for copy in copies:
+        at = bisect_left(files, copy)
+        near = files[max(0, at - NEIGHBOURS) : at + NEIGHBOURS + 1]
+        yield copy, [each for each in near if each.path != copy.path]
+
+
+@contextlib.contextmanager
+def _opened_once(opener: ElfOf) -> Iterator[ElfOf]:
+    opened: dict[tuple[str, int], Elf | None] = {}
+
+    def close_all() -> None:
+        for elf in filter(None, opened.values()):
+            elf.close()
+        opened.clear()
+
+    def elf_of(entry: MapEntry) -> Elf | None:
+        key = entry.path, entry.inode
+        if key not in opened:
+            if len(opened) > 64:  # a process may map more files than we may hold open
+                close_all()
+            opened[key] = opener(entry)
+        return opened[key]
+
+    try:
+        yield elf_of
+    finally:
+        close_all()
+
+
+def owners_in_maps(maps: Sequence[MapEntry], opener: ElfOf = lambda _: None) -> list[TextOwner]:
+    """Remapped text in a list of mappings alone. More is found if `opener` supplies the ELFs."""
+    with _opened_once(opener) as elf_of:
+        owners = (likely_owner(copy, anchors, elf_of) for copy, anchors in _copies(maps))
+        return [owner for owner in owners if owner]
+
+
+def open_source(pid: int, entry: MapEntry) -> Elf | None:
+    """The ELF behind a mapping of a live process, or behind a `TextOwner.source`."""
+    return as_elf(open_mapped(pid, entry))
+
+
+def _executable_anchor(pid: int) -> list[MapEntry]:
+    """Stands for the main program's first page, for when every segment has been remapped."""
+    link = f"/proc/{pid}/exe"
+    elf = open_elf(link)
+    if elf is None:
+        return []
+    with elf, contextlib.suppress(OSError, KeyError, struct.error):
+        with open(f"/proc/{pid}/auxv", "rb") as file:
+            vector = {
+                row[0]: row[1] for row in elf.unpack_all("QQ" if elf.wide else "II", file.read())
+            }
+        start = vector[_AT_PHDR] - elf.program_headers_offset
+        return [MapEntry(start, start, "r--p", 0, "", os.stat(link).st_ino, os.readlink(link))]
+    return []
+
+
+def _holds(memory: int, owner: TextOwner, elf: Elf) -> bool:
+    """Compare a few stretches. Most must match: breakpoints and probes patch live text."""
+    span = min(owner.end - owner.start, elf.size - owner.offset)
+    votes = 0
+    for step in (span * each // _PROBES for each in range(_PROBES)):
+        expected = elf.read(owner.offset + step, _PROBE_BYTES)
+        if len(set(expected)) > 1:  # padding matches anything
+            with contextlib.suppress(OSError, OverflowError):
+                votes += (
+                    1 if os.pread(memory, len(expected), owner.start + step) == expected else -1
+                )
+    return votes > 0
+
+
+def _confirmed(
+    memory: int, copy: MapEntry, anchors: Iterable[MapEntry], elf_of: ElfOf
+) -> list[TextOwner]:
+    found: list[TextOwner] = []
+    for anchor in anchors:
+        if elf := elf_of(anchor):
+            for owner in _placements(copy, anchor, elf):
+                is_new = all(owner.end <= each.start or each.end <= owner.start for each in found)
+                if is_new and _holds(memory, owner, elf):
+                    found.append(owner._replace(confirmed=True))
+    return sorted(found)
+
+
+def text_owners(pid: int, maps: Sequence[MapEntry] | None = None) -> list[TextOwner]:
+    """The remapped text of a live process, confirmed by content where we may read its memory."""
+    copies = list(_copies(read_maps(pid) if maps is None else maps))
+    if not copies:
+        return []
+    program = _executable_anchor(pid)
+    with _opened_once(lambda entry: open_source(pid, entry)) as elf_of:
+        memory = open_regular(f"/proc/{pid}/mem")
+        if memory is None:
+            likely = (likely_owner(copy, near + program, elf_of) for copy, near in copies)
+            return [owner for owner in likely if owner]
+        with memory:
+            return [
+                owner
+                for copy, near in copies
+                for owner in _confirmed(
+                    memory.fileno(),
+                    copy,
+                    [a for a in near + program if a.path != copy.path],
+                    elf_of,
+                )
+            ]
