@@ -1,0 +1,119 @@
+"""Looks up CPUs and metrics by the names that users and machines give them."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+from itlbprof.engine.definitions import definitions
+from itlbprof.engine.event_names import CLOCKS, HYBRID_PMUS, parse_event
+from itlbprof.engine.model import GENERIC, Core
+from itlbprof.engine.schema import nearest
+from itlbprof.engine.tables import all_cores
+from itlbprof.errors import UsageError
+from itlbprof.run.counts import UserMetric
+from itlbprof.run.machine import Machine
+from itlbprof.run.samples import SampleMeaning
+from itlbprof.wording import PROGRAM, printable
+
+_OTHER_CPU_NAMES = {
+    **dict.fromkeys(("kabylake", "coffeelake", "cometlake"), "skylake"),
+    "cooperlake": "cascadelake",
+    "raptorlake": "alderlake",
+    "graviton2": "neoverse-n1",
+    "graviton3": "neoverse-v1",
+    "graviton4": "neoverse-v2",
+    "graviton5": "neoverse-v3",
+}
+_MEANING_OF_ROLE: dict[str, SampleMeaning] = {
+    "stall": "stall",
+    "cycles": "cycles",
+    **dict.fromkeys(("retired_miss", "l1_miss", "stlb_hit"), "miss"),
+    **dict.fromkeys(("retired_walk", "walk_all", "walk_4k", "walk_2m", "walk_1g"), "walk"),
+}
+
+
+def selectable_names() -> list[str]:
+    return [*definitions().metrics, *definitions().sets]
+
+
+def check_metric_names(names: Sequence[str], user_metrics: Sequence[UserMetric] = ()) -> list[str]:
+    """The names in their proper letter case, each once."""
+    known = [*selectable_names(), *(metric.name for metric in user_metrics)]
+    proper = {name.lower(): name for name in known}
+    for name in names:
+        if name.lower() not in proper:
+            raise UsageError(
+                f"unknown metric '{printable(name)}'{nearest(name, known)}",
+                fix=f"`{PROGRAM} list` shows the metrics, and --define adds one",
+            )
+    return list(dict.fromkeys(proper[name.lower()] for name in names))
+
+
+def cpu_name_of(core: Core) -> str:
+    hybrid = all_cores()[core.name].pmu in HYBRID_PMUS
+    return core.name.rpartition("-")[0] if hybrid else core.name
+
+
+def cpu_names() -> list[str]:
+    return list(dict.fromkeys(cpu_name_of(core) for core in all_cores().values() if core.has_table))
+
+
+def check_cpu_name(name: str) -> str:
+    """The catalogue's spelling. One core type of a hybrid CPU may be named too."""
+    if not name:
+        return ""
+    known = [*cpu_names(), *all_cores(), *_OTHER_CPU_NAMES]
+    for each in known:
+        if re.sub(r"[-_ ]", "", name.lower()) == each.replace("-", ""):
+            return _OTHER_CPU_NAMES.get(each, each)
+    raise UsageError(
+        f"unknown CPU '{printable(name)}'{nearest(name, known)}", f"one of {', '.join(cpu_names())}"
+    )
+
+
+def _table_id(cpu_id: str) -> str:
+    """perf's id, or the one in a perf.data header, as the tables spell it."""
+    if match := re.fullmatch(r"(\w+),(\d{1,3}),(\d{1,3})(?:,(\d{1,3}))?", cpu_id):
+        return f"{match[1]}-{match[2]}-{int(match[3]):02X}-{int(match[4] or 0):X}"
+    if match := re.fullmatch(r"(\w+-\d+)-([0-9A-Fa-f]+)(?:-([0-9A-Fa-f]+))?", cpu_id):
+        return f"{match[1]}-{int(match[2], 16):02X}-{int(match[3] or '0', 16):X}"
+    if match := re.fullmatch(r"(\d{1,5}),\d+", cpu_id):
+        return f"PVR-{int(match[1]):04X}"
+    if re.fullmatch(r"(0x)?[0-9A-Fa-f]{1,16}", cpu_id):
+        value = int(cpu_id, 16)
+        # A MIDR's top byte is its implementer; a PVR's is zero.
+        return f"MIDR-{value & 0xFF0FFFF0:08X}" if value >> 24 else f"PVR-{value >> 16:04X}"
+    return cpu_id
+
+
+def _tables_of(machine: Machine) -> list[Core]:
+    cores = all_cores().values()
+    if machine.cpu_name:
+        return [core for core in cores if machine.cpu_name in (core.name, cpu_name_of(core))]
+    known_id = _table_id(machine.cpu_id)
+    return [
+        core for core in cores if any(re.fullmatch(f"{each}(-.+)?", known_id) for each in core.ids)
+    ]
+
+
+def cores_of(machine: Machine) -> list[Core]:
+    """One Core for each core type. A CPU without a table gets the generic one, without TLBs."""
+    cores, pmus = _tables_of(machine), machine.pmus or []
+    if not cores:
+        ordered = sorted(pmus, key=lambda pmu: pmu != HYBRID_PMUS[0])
+        return [replace(all_cores()[GENERIC], pmu=pmu) for pmu in ordered or ["cpu"]]
+    if present := [core for core in cores if core.pmu in pmus]:
+        return present
+    # Arm's PMU has many names, and a hybrid model without E-cores calls its one PMU `cpu`.
+    return [replace(cores[0], pmu=pmus[0])] if len(pmus) == 1 else cores
+
+
+def sample_meaning(event: str, machine: Machine) -> SampleMeaning:
+    name = parse_event(event)
+    if name.key in CLOCKS:
+        return "time"
+    cores = cores_of(machine)
+    cores = [core for core in cores if core.pmu == name.pmu] or cores
+    roles = [core.role_of(name) or core.generic_role_of(name) for core in cores]
+    roles += [core.current_names.get(name.key, "") for core in all_cores().values()]
+    return _MEANING_OF_ROLE.get(next(filter(None, roles), ""), "other")
