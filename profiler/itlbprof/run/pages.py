@@ -12,7 +12,7 @@ Backing = Literal["file", "anonymous", "shmem", "hugetlb"]
 class CodeRegion:
     """One executable mapping, as smaps accounts for it."""
 
-    pid: int  # 0 where it comes from a binary or a saved smaps
+    pid: int  # from a binary or a saved smaps: 0, -1 and so on
     start: int
     end: int
     name: str  # of its object; remapped text belongs to its file
@@ -23,11 +23,11 @@ class CodeRegion:
     file_huge_bytes: int = 0  # shared memory included
     hugetlb_bytes: int = 0
     backing: Backing = "file"
-    resident_bytes: int | None = None
-    advice: Literal["", "huge", "small"] = ""  # MADV_HUGEPAGE or MADV_NOHUGEPAGE
+    advice: Literal["", "huge", "small"] = ""  # MADV_HUGEPAGE or MADV_NOHUGEPAGE, if it was seen
     filesystem: str = ""
     file_thp: bool | None = None  # whether this kernel puts that file system on huge pages
     load_alignment: int | None = None  # p_align, of an object that the loader may move
+    refusal: str = ""  # why an attempt to remap it failed, as the preload library's status code
 
     @property
     def huge_bytes(self) -> int:
@@ -40,4 +40,4 @@ class PageSurvey:
     thp_disabled_pids: list[int] = field(default_factory=list)  # by PR_SET_THP_DISABLE
     denied_pids: list[int] = field(default_factory=list)  # their smaps was not ours to read
     skipped_pids: list[int] = field(default_factory=list)  # left out, to bound the cost
-    may_collapse: bool | None = None  # whether we had the privilege that `remap -p` needs
+    live_collapse: Literal["", "allowed", "denied", "absent"] = ""  # what `remap -p` would meet

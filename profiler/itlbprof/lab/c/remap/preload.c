@@ -1,0 +1,175 @@
+/* Remaps a program as it starts, if its environment asks:
+ *
+ *   ITLB_REMAP_METHOD     thp, collapse, hugetlb or small; without it, nothing happens
+ *   ITLB_REMAP_LIBRARIES  patterns, separated by colons
+ *   ITLB_REMAP_LOG        an existing file, which gets one line for each segment
+ */
+#include "internal.h"
+
+#include <dlfcn.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <time.h>
+#include <unistd.h>
+
+#define LOG_LIMIT (64 << 20)
+
+/* Kept from the start, as a program may overwrite its environment before it calls dlopen. */
+static itlb_remap_method chosen_method;
+static char patterns[PATH_MAX], log_path[PATH_MAX];
+static size_t patterns_length;
+
+static size_t keep_variable(const char *name, char kept[PATH_MAX])
+{
+    const char *value = secure_getenv(name);
+    return value && strlen(value) < PATH_MAX ? strlen(strcpy(kept, value)) : 0;
+}
+
+static bool read_environment(void)
+{
+    static const char *const names[] = {"thp", "collapse", "hugetlb", "small"};
+    const char *name = secure_getenv("ITLB_REMAP_METHOD");
+    for (size_t i = 0; name && i < sizeof names / sizeof *names; i++) {
+        if (strcmp(name, names[i]))
+            continue;
+        chosen_method = i;
+        keep_variable("ITLB_REMAP_LOG", log_path);
+        patterns_length = keep_variable("ITLB_REMAP_LIBRARIES", patterns);
+        for (char *colon = patterns; (colon = strchr(colon, ':'));)
+            *colon++ = '\0';
+        return true;
+    }
+    return false;
+}
+
+static bool is_chosen(const char *library)
+{
+    for (size_t at = 0; at < patterns_length; at += strlen(patterns + at) + 1)
+        if (patterns[at] && library_matches(patterns + at, library))
+            return true;
+    return false;
+}
+
+/* Addresses go to no other user's file, and a write past RLIMIT_FSIZE would kill the program. */
+static bool may_append(int log, size_t length)
+{
+    struct stat file;
+    struct rlimit limit;
+    return !fstat(log, &file) && S_ISREG(file.st_mode) && file.st_size < LOG_LIMIT &&
+           (file.st_uid == geteuid() || file.st_uid == 0) && !getrlimit(RLIMIT_FSIZE, &limit) &&
+           file.st_size + length < limit.rlim_cur;
+}
+
+static void append_to_log(const char *line, size_t length)
+{
+    int log = open(log_path, O_WRONLY | O_APPEND | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+    if (log < 0)
+        return;
+    if (may_append(log, length))
+        (void)!write(log, line, length);
+    close(log);
+}
+
+static long long now_ns(void)
+{
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return time.tv_sec * 1000000000LL + time.tv_nsec;
+}
+
+static itlb_remap_status remap_and_log(const struct segment *segment, itlb_remap_method method)
+{
+    if (!*log_path)
+        return remap_segment(segment, method);
+    struct accounting before, after;
+    account_for(segment->start, segment->end, &before); /* a copy has no path */
+    long long started = now_ns();
+    itlb_remap_status status = remap_segment(segment, method);
+    long long elapsed = now_ns() - started;
+    account_for(segment->start, segment->end, &after);
+
+    char line[PATH_MAX + 256];
+    int length = snprintf(line, sizeof line, "%d %s %lld %zu %zu %zu %zu %zu %zu %zu %s\n",
+                          getpid(), status_code(status), elapsed, (size_t)segment->start,
+                          (size_t)segment->end, segment->file_offset, segment->load_alignment,
+                          after.anonymous_huge_bytes, after.file_huge_bytes, after.hugetlb_bytes,
+                          before.path);
+    append_to_log(line, length);
+    return status;
+}
+
+static int remap_if_chosen(struct dl_phdr_info *object, size_t size, void *data)
+{
+    (void)size;
+    bool *is_executable = data;
+    if (*is_executable || is_chosen(object->dlpi_name))
+        on_segments(object, remap_and_log, chosen_method);
+    *is_executable = false;
+    return 0;
+}
+
+/* A second copy of this library, in LD_AUDIT, hears of the libraries that dlopen brings in.
+ * Before glibc 2.36 an auditor cannot find their segments, and may slow down every call. */
+#ifdef __GLIBC__
+#if __GLIBC_PREREQ(2, 36)
+#define CAN_AUDIT
+#endif
+#endif
+
+#ifdef CAN_AUDIT
+static bool program_is_loaded;
+
+static int has_name(struct dl_phdr_info *object, size_t size, void *data)
+{
+    (void)size, (void)data;
+    return *object->dlpi_name ? 1 : -1;
+}
+
+/* An auditor's list of objects starts with itself, and not with the nameless executable. */
+static bool is_auditor(void)
+{
+    return dl_iterate_phdr(has_name, NULL) == 1;
+}
+
+unsigned la_version(unsigned version)
+{
+    return version < LAV_CURRENT ? version : LAV_CURRENT;
+}
+
+void la_activity(uintptr_t *cookie, unsigned activity)
+{
+    (void)cookie;
+    program_is_loaded |= activity == LA_ACT_CONSISTENT;
+}
+
+unsigned la_objopen(struct link_map *library, Lmid_t list, uintptr_t *cookie)
+{
+    (void)list, (void)cookie;
+    if (!program_is_loaded || !is_chosen(library->l_name))
+        return 0;
+    struct dl_phdr_info object = {.dlpi_addr = library->l_addr};
+    int count = dlinfo(library, RTLD_DI_PHDR, &object.dlpi_phdr);
+    object.dlpi_phnum = count > 0 ? count : 0;
+    on_segments(&object, remap_and_log, chosen_method);
+    return 0;
+}
+#else
+static bool is_auditor(void)
+{
+    return false;
+}
+#endif
+
+__attribute__((constructor)) static void remap_at_start(void)
+{
+    int program_errno = errno;
+    bool is_executable = true; /* it comes first */
+    if (read_environment() && !is_auditor())
+        dl_iterate_phdr(remap_if_chosen, &is_executable);
+    errno = program_errno;
+}

@@ -1,0 +1,148 @@
+"""Sets up the preload library for a command, and reads back what it did."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from itlbprof.errors import ItlbError, UsageError
+from itlbprof.lab.native import native_library
+from itlbprof.run.pages import Backing, CodeRegion
+
+Method = Literal["thp", "collapse", "hugetlb", "small"]
+
+_PATTERN_BYTES = 250  # the library's buffers
+_PATTERNS_BYTES = 4000
+_AUDITING_GLIBC = (2, 36)
+
+
+def library_path() -> Path:
+    return native_library("remap", "the preload library").resolve()
+
+
+def build_flags() -> list[str]:
+    """For a runtime that calls the library itself."""
+    folder = library_path().parent
+    return [f"-I{folder}/c/remap", f"-L{folder}", f"-Wl,-rpath,{folder}", "-litlbremap"]
+
+
+def _check_patterns(patterns: Sequence[str]) -> None:
+    for pattern in patterns:
+        if not 0 < len(os.fsencode(pattern)) <= _PATTERN_BYTES or ":" in pattern:
+            raise UsageError(
+                f"the library pattern '{pattern}' cannot be used",
+                f"1 to {_PATTERN_BYTES} bytes and no colon, as in 'libLLVM*'",
+            )
+    if len(os.fsencode(":".join(patterns))) > _PATTERNS_BYTES:
+        raise UsageError("there are too many library patterns", fix="join them with wildcards")
+
+
+def _check_auditing() -> None:
+    version = os.confstr_names.get("CS_GNU_LIBC_VERSION") and os.confstr("CS_GNU_LIBC_VERSION")
+    numbers = (version or "").removeprefix("glibc ").split(".")[:2]
+    if not version or tuple(map(int, numbers)) < _AUDITING_GLIBC:
+        raise ItlbError(
+            f"--dlopen does not work with {version or 'this C library'}",
+            "glibc 2.36 or later",
+            "start the program as usual, then use `remap -p`",
+        )
+
+
+def preload_environment(
+    method: Method,
+    libraries: Sequence[str] = (),
+    log: RemapLog | None = None,
+    dlopen: bool = False,
+    inherited: Mapping[str, str] | None = None,
+) -> dict[str, str]:
+    """The variables to add to `inherited`, which is our own environment unless it is given."""
+    inherited = os.environ if inherited is None else inherited
+    _check_patterns(libraries)
+    library = library_path()
+    if ":" in str(library):
+        raise ItlbError(
+            f"the loader cannot preload {library}", "itlbprof installed in a path without a colon"
+        )
+    variables = {"ITLB_REMAP_METHOD": str(method)}
+
+    def append(name: str, value: Path | str) -> None:
+        variables[name] = ":".join(filter(None, (inherited.get(name), str(value))))
+
+    if " " in str(library):  # LD_PRELOAD splits at spaces, and the search path does not
+        append("LD_LIBRARY_PATH", library.parent)
+        append("LD_PRELOAD", library.name)
+    else:
+        append("LD_PRELOAD", library)
+    if libraries:
+        variables["ITLB_REMAP_LIBRARIES"] = ":".join(libraries)
+    if dlopen:
+        _check_auditing()
+        append("LD_AUDIT", library)
+    if log:
+        variables["ITLB_REMAP_LOG"] = log.path
+    return variables
+
+
+@dataclass(frozen=True)
+class Remapping:
+    """One executable segment of one process, just after the library handled it."""
+
+    region: CodeRegion  # its huge bytes are the kernel's own accounting
+    seconds: float
+
+    @property
+    def private_bytes(self) -> int:
+        """What the process holds in huge pages that it does not share."""
+        return self.region.anonymous_huge_bytes + self.region.hugetlb_bytes
+
+
+def _parse_line(line: bytes) -> Remapping | None:
+    """The command can write to the log too, so a line may be anything."""
+    try:
+        pid, status, *fields, path = os.fsdecode(line).split(" ", 10)
+        elapsed_ns, start, end, offset, alignment, anonymous, file, hugetlb = map(int, fields)
+        region = CodeRegion(int(pid), start, end, "", "file", path.removesuffix(" (deleted)"))
+    except ValueError:
+        return None
+    backing: Backing = "hugetlb" if hugetlb else "anonymous" if anonymous else "file"
+    region.name = os.path.basename(region.path)
+    region.file_offset, region.load_alignment, region.backing = offset, alignment or None, backing
+    region.anonymous_huge_bytes, region.file_huge_bytes = anonymous, file
+    region.hugetlb_bytes = hugetlb
+    region.refusal = "" if status == "ok" else status
+    return Remapping(region, elapsed_ns / 1e9)
+
+
+class RemapLog:
+    """A private file to which every preloaded process appends, before its main function."""
+
+    def __init__(self, owner: int | None = None) -> None:
+        """`owner` is the uid that the command will have, where that is not ours."""
+        try:
+            self._descriptor, self.path = tempfile.mkstemp(prefix="itlbprof-remap-")
+        except OSError as error:
+            raise ItlbError(
+                f"cannot create a temporary file: {error.strerror}", fix="set TMPDIR"
+            ) from None
+        self._offset = 0
+        if owner is not None:
+            os.fchown(self._descriptor, owner, -1)
+
+    def take(self) -> list[Remapping]:
+        """What was logged since the last call."""
+        size = os.fstat(self._descriptor).st_size
+        content = os.pread(self._descriptor, max(0, size - self._offset), self._offset)
+        whole = content[: content.rfind(b"\n") + 1]
+        self._offset += len(whole)
+        return [each for each in map(_parse_line, whole.split(b"\n")) if each]
+
+    def __enter__(self) -> RemapLog:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        os.close(self._descriptor)
+        Path(self.path).unlink(missing_ok=True)
