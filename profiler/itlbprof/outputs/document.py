@@ -82,13 +82,14 @@ class Line:
 
 @dataclass(frozen=True)
 class Plot:
-    """Only HTML draws it, so its findings belong in a text or a table as well."""
+    """Not every format draws it, so its findings belong in a text or a table as well."""
 
     title: str
     x: Axis
     y: Axis
     lines: Sequence[Line]
     caption: str = ""
+    in_terminal: bool = False  # a terminal draws it too, in characters
 
 
 Block = Text | Verbatim | Facts | Table | Plot
