@@ -1,0 +1,125 @@
+"""The fields of one line of `perf script`, under any -F selection."""
+
+import re
+from functools import lru_cache
+from typing import NamedTuple
+
+from itlbprof.run.samples import Thread
+
+UNKNOWN = "[unknown]"
+INLINED = "inlined"
+
+_LONGEST_HEAD = 400
+_PERIOD_WIDTH = 10
+_TIME = re.compile(r"(?<!\S)(\d{1,10})\.(\d{6}|\d{9}):(?: |$)")
+_PERIOD_AND_EVENT = re.compile(r"\s*(?:(\d{1,19})\s+)?(\S+):(?: |$)")
+_NUMBER = re.compile(r" *(\d{1,19})(?: |$)")
+_LAST_EVENT = re.compile(r"(?<!\S)(\S+):$")
+_LAST_NUMBER = re.compile(r"(?<! ) *(?<!\S)(\d{1,19})$")
+_THREAD = re.compile(
+    r"(?P<name>.*?)(?: ?(?<!\S)(?P<pid>-?\d{1,9})(?:/(?P<tid>-?\d{1,9}))?)?"
+    r"(?: ?\[-?\d+\])?(?: ?(?<!\S)[KUHGg])?(?: ?\d{4}-\d\d-\d\d [\d:.]+)?"
+)
+# perf prints an address in 16 columns, after a space.
+_ALIGNED_ADDRESS = re.compile(r" (?=[ 0-9a-f]{15}[0-9a-f](?: |$)) *[0-9a-f]+")
+_ADDRESS_WIDTH = 17
+_LOCATION = re.compile(r"\s*([0-9a-f]{1,16})(?: +(.*)|$)")
+_OBJECT = re.compile(r"\(([/\[].*|[\w+:/-]*\.[\w.+:/-]+|bpf_\w+|inlined|unknown|vmlinux)\)(?= |$)")
+_OFFSET = re.compile(r"\+0x[0-9a-f]+$")
+_PAGE_SIZE = re.compile(r"(?<!\S)(?:(\d{1,4})([KMG])|N/A)(?= |$)")
+_LAST_PAGE_SIZES = re.compile(r"(?:(?:^| )(?:\d{1,4}[KMG]|N/A)){1,2}$")
+
+
+class Head(NamedTuple):
+    thread: Thread
+    time_ns: int | None
+    period: int | None
+    event: str
+    location: str  # the text from the sampled address on; empty before a call chain
+
+
+class Frame(NamedTuple):
+    address: int
+    symbol: str | None
+    path: str  # as printed: UNKNOWN, INLINED, or empty without the dso field
+    page_size: int
+
+
+def read_head(line: str) -> Head:
+    """Takes any line for a sample's first. The time or the event proves that it is one."""
+    time = _TIME.search(line, 0, _LONGEST_HEAD)
+    if not time:
+        return _head_without_time(line)
+    rest, period, event = line[time.end() :], None, ""
+    if named := _PERIOD_AND_EVENT.match(rest):
+        period, event, rest = named[1], named[2], rest[named.end() :]
+    elif (bare := _NUMBER.match(rest)) and bare.end(1) == max(_PERIOD_WIDTH, len(bare[1])):
+        period, rest = bare[1], rest[bare.end() :]
+    start = _location_start(rest)
+    return Head(
+        _thread(line[: time.start()]),
+        int(time[1] + time[2].ljust(9, "0")),
+        int(period) if period else None,
+        event,
+        rest[start or 0 :] if start is not None or _LOCATION.match(rest) else "",
+    )
+
+
+def _head_without_time(line: str) -> Head:
+    start = _location_start(line)
+    head, location = (line, "") if start is None else (line[:start], line[start:])
+    head, period, event = head[:_LONGEST_HEAD].rstrip(), None, ""
+    if named := _LAST_EVENT.search(head):
+        head, event = head[: named.start()].rstrip(), named[1]
+    # Only its width tells a period from a thread's id.
+    if (number := _LAST_NUMBER.search(head)) and len(number[0]) >= _PERIOD_WIDTH:
+        head, period = head[: number.start()], int(number[1])
+    return Head(_thread(head), None, period, event, location)
+
+
+def _location_start(text: str) -> int | None:
+    """A data address or a weight may come before the sampled address, and a physical one after."""
+    found = [each for each in _ALIGNED_ADDRESS.finditer(text) if len(each[0]) == _ADDRESS_WIDTH]
+    described = [each for each in found if text[each.end() : each.end() + 2].strip()]
+    return (described or found)[-1].start() if found else None
+
+
+@lru_cache(maxsize=1 << 16)
+def _thread(text: str) -> Thread:
+    """By default perf prints the thread's id alone, which must then stand for the process."""
+    match = _THREAD.fullmatch(" ".join(text.split()))
+    assert match  # the name takes whatever else does not
+    pid = int(match["pid"] or 0)
+    return Thread(pid, int(match["tid"] or pid), match["name"] or UNKNOWN)
+
+
+def read_frame(text: str) -> Frame | None:
+    """From `ADDRESS SYMBOL+OFFSET (OBJECT) ...`, where only the address is certain."""
+    match = _LOCATION.match(text.rstrip())
+    if not match:
+        return None
+    symbol, path, tail = _split_at_object(match[2] or "")
+    symbol = _OFFSET.sub("", symbol.strip())
+    name = None if symbol in ("", UNKNOWN) else symbol
+    return Frame(int(match[1], 16), name, _OFFSET.sub("", path), page_size_in(tail))
+
+
+def _split_at_object(text: str) -> tuple[str, str, str]:
+    """Both symbols and paths may hold spaces and parentheses."""
+    padded = " " + text
+    start = len(padded)
+    for _ in range(8):
+        start = padded.rfind(" (", 0, start)
+        if start < 0:
+            break
+        if found := _OBJECT.match(padded, start + 1):
+            return padded[:start], found[1], padded[found.end() :]
+    sizes = _LAST_PAGE_SIZES.search(text)
+    return (text[: sizes.start()], "", sizes[0]) if sizes else (text, "", "")
+
+
+def page_size_in(text: str) -> int:
+    """The code's page size follows the data's."""
+    number, unit = (_PAGE_SIZE.findall(text) or [("", "")])[-1]
+    size = int(number) << 10 * ("KMG".index(unit) + 1) if number else 0
+    return 0 if size & (size - 1) else size
