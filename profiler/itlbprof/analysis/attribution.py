@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from itertools import compress
 
 from itlbprof.analysis.backing import Backing
 from itlbprof.analysis.tally import Tally, tally
@@ -54,10 +55,10 @@ class ProfileReport:
     precise: bool
     samples: int
     lost: int
-    huge_share: float | None  # of the samples whose page size is known
+    huge_share: float | None  # of the samples whose page size is known, idle time aside
     huge_evidence: Evidence
-    kernel_share: float
-    movable_share: float  # on small pages, where a huge page could take their place
+    idle_share: float  # in the kernel's idle task, which only a system-wide recording has
+    movable_share: float  # where a huge page could replace small ones, idle time aside
     objects: list[ObjectShare]
     commands: list[CommandShare]
     functions: list[FunctionShare]
@@ -107,6 +108,15 @@ def site_owners(samples: Samples) -> list[int]:
     return list(map(owners.__getitem__, samples.sites.functions))
 
 
+def busy_sites(profile: Profile, sites: Tally[int], samples: Samples) -> Tally[int]:
+    """`sites` without the idle task, whose loop would pass for a very small footprint."""
+    working = [not (each.pid == 0 and each.name.startswith("swapper")) for each in samples.threads]
+    if all(working):
+        return sites
+    kept = list(map(working.__getitem__, profile.threads))
+    return tally(compress(profile.sites, kept), list(compress(profile.periods, kept)))
+
+
 def _object_share(
     code: CodeObject, row: int, objects: Tally[int], placed: _Placement, total: int
 ) -> ObjectShare:
@@ -147,8 +157,14 @@ def _functions(sites: Tally[int], samples: Samples, total: int) -> list[Function
 
 
 def attribute(
-    profile: Profile, sites: Tally[int], samples: Samples, owners: list[int], backing: Backing
+    profile: Profile,
+    sites: Tally[int],
+    busy: Tally[int],
+    samples: Samples,
+    owners: list[int],
+    backing: Backing,
 ) -> ProfileReport:
+    """`sites` tallies all the samples, and `busy` those outside the idle task."""
     total = sites.total_weight or 1
     placed = _placement(sites, owners, backing)
     by_object = sites.grouped(map(owners.__getitem__, sites.samples))
@@ -156,7 +172,8 @@ def attribute(
         _object_share(samples.objects[row], row, by_object, placed, total)
         for row in by_object.ranked()
     ]
-    huge_share = _ratio(placed.huge.total(), placed.known.total())
+    working = placed if busy is sites else _placement(busy, owners, backing)
+    huge_share = _ratio(working.huge.total(), working.known.total())
     evidence: Evidence = "counted" if backing.source == "samples" else "approximated"
     return ProfileReport(
         event=profile.event,
@@ -166,8 +183,8 @@ def attribute(
         lost=profile.lost,
         huge_share=huge_share,
         huge_evidence="unavailable" if huge_share is None else evidence,
-        kernel_share=sum(each.share for each in objects if each.kind == "kernel"),
-        movable_share=placed.movable.total() / total,
+        idle_share=1 - busy.total_weight / total if busy is not sites else 0.0,
+        movable_share=working.movable.total() / (busy.total_weight or 1),
         objects=objects,
         commands=_commands(profile, samples, owners, total),
         functions=_functions(sites, samples, total),

@@ -8,7 +8,8 @@ from typing import Literal
 from itlbprof.run.machine import Machine
 from itlbprof.run.pages import CodeRegion
 from itlbprof.run.records import Run
-from itlbprof.run.samples import Mapping, Samples
+from itlbprof.run.runtime import runtime_of_file
+from itlbprof.run.samples import CodeObject, Mapping, Samples
 
 USUAL_BASE_PAGE = 4 << 10
 USUAL_HUGE_PAGE = 2 << 20
@@ -32,7 +33,7 @@ class Backing:
     sizes: PageSizes
     source: Literal["samples", "smaps", "none"]
     page_sizes: list[int]  # 0 where not known
-    movable: list[bool]  # user code, not yet huge, in a whole aligned block of its mapping
+    movable: list[bool]  # not yet on a huge page, and some remedy could put it there
 
 
 def page_sizes_of(machine: Machine, samples: Samples) -> PageSizes:
@@ -50,13 +51,17 @@ def whole_blocks(start: int, end: int, size: int) -> range:
     return range(-(-start // size) * size, end // size * size)
 
 
-def _movable_ranges(samples: Samples, huge: int) -> list[range]:
-    return [_movable_range(mapping, samples, huge) for mapping in samples.mappings]
+def _has_jvm(run: Run) -> bool:
+    names = {each.name for each in run.runtimes}
+    names |= {runtime_of_file(each.name) for each in run.samples.objects}
+    return not names.isdisjoint({"jvm", "openj9"})
 
 
-def _movable_range(mapping: Mapping, samples: Samples, huge: int) -> range:
-    code = samples.objects[mapping.object]
-    if code.kind in ("kernel", "unknown") or code.name == "[vdso]":
+def _movable_range(mapping: Mapping, code: CodeObject, huge: int, has_jvm: bool) -> range:
+    """A file moves in whole aligned blocks. Of JIT compilers, only a JVM's has a switch."""
+    if code.kind == "jit" and has_jvm:
+        return range(_ADDRESS_SPACE)
+    if code.kind != "file" or code.name.startswith("["):
         return range(0)
     if mapping.end <= mapping.start:  # its extent was not recorded
         return range(_ADDRESS_SPACE)
@@ -97,7 +102,11 @@ def find_backing(run: Run) -> Backing:
         page_sizes = _surveyed_sizes(run, sizes) if run.pages.regions else page_sizes
         source = "smaps" if any(page_sizes) else "none"
     huge = set(filter(sizes.is_huge, set(page_sizes)))
-    ranges = _movable_ranges(run.samples, sizes.huge)
+    objects, has_jvm = run.samples.objects, _has_jvm(run)
+    ranges = [
+        _movable_range(mapping, objects[mapping.object], sizes.huge, has_jvm)
+        for mapping in run.samples.mappings
+    ]
     movable = [
         size not in huge and address in ranges[mapping]
         for address, mapping, size in zip(sites.addresses, sites.mappings, page_sizes, strict=True)

@@ -11,7 +11,7 @@ from itlbprof.run.samples import Profile, Samples
 
 _MIDDLE_PAGE = 64 << 10
 _HOTTEST_REGIONS = 64
-_ADDRESS_BITS = 64
+ADDRESS_BITS = 64
 
 # An object, a base page's place in the address spaces laid end to end, and its backing's size.
 Page = tuple[int, int, int]
@@ -49,10 +49,12 @@ class Footprint:
     packed: dict[int, int]
     objects: list[ObjectFootprint]
     regions: list[HotRegion]
+    pages: Tally[Page]
+    pids: list[int]  # of the address spaces, in their order
 
 
-def _mapping_shifts(sites: Tally[int], samples: Samples) -> list[int]:
-    """What to add to each mapping's addresses, to place them in one space for all processes.
+def _mapping_shifts(sites: Tally[int], samples: Samples) -> tuple[list[int], list[int]]:
+    """What to add to each mapping's addresses, to lay the processes end to end; and their PIDs.
 
     A file counts once, where its busiest process has it: a hundred workers that run the
     same code need the TLB entries of one.
@@ -69,14 +71,14 @@ def _mapping_shifts(sites: Tally[int], samples: Samples) -> list[int]:
             home = mapping
         else:
             shift = (home.start - home.file_offset) - (mapping.start - mapping.file_offset)
-        shifts.append(shift + (spaces.setdefault(home.pid, len(spaces)) << _ADDRESS_BITS))
-    return shifts
+        shifts.append(shift + (spaces.setdefault(home.pid, len(spaces)) << ADDRESS_BITS))
+    return shifts, list(spaces)
 
 
 def _base_pages(
-    sites: Tally[int], samples: Samples, owners: list[int], backing: Backing
+    sites: Tally[int], samples: Samples, owners: list[int], shifts: list[int], backing: Backing
 ) -> Tally[Page]:
-    shifts, mask = _mapping_shifts(sites, samples), -backing.sizes.base
+    mask = -backing.sizes.base
     addresses, mappings = samples.sites.addresses, samples.sites.mappings
     return sites.grouped(
         (owners[site], (addresses[site] + shifts[mappings[site]]) & mask, backing.page_sizes[site])
@@ -143,7 +145,7 @@ def _hot_regions(pages: Tally[Page], samples: Samples, huge: int) -> list[HotReg
     return [
         HotRegion(
             samples.objects[key[0]].name,
-            key[1] % (1 << _ADDRESS_BITS),
+            key[1] % (1 << ADDRESS_BITS),
             regions.samples[key],
             regions.weights[key] / total,
             small_pages[key],
@@ -158,7 +160,8 @@ def measure_footprint(
 ) -> Footprint:
     """`sites` has some weight."""
     sizes, total = backing.sizes, sites.total_weight
-    pages = _base_pages(sites, samples, owners, backing)
+    shifts, pids = _mapping_shifts(sites, samples)
+    pages = _base_pages(sites, samples, owners, shifts, backing)
     pieces = _pieces_by_name(sites, samples, sizes.base)
     objects = []
     for owner, part in _by_object(pages).items():
@@ -169,12 +172,14 @@ def measure_footprint(
     coverages = _coverages(pages, sizes)
     return Footprint(
         event=profile.event,
-        samples=len(profile.sites),
-        processes=len({samples.threads[thread].pid for thread in set(profile.threads)}),
+        samples=sum(sites.samples.values()),
+        processes=len({samples.threads[thread].pid for thread in set(profile.threads)} - {0}),
         sizes=sizes,
         coverages=coverages,
         backed=_backed(pages),
         packed=_packed([piece for found in pieces.values() for piece in found], coverages[0]),
         objects=sorted(objects, key=lambda each: each.share, reverse=True),
         regions=_hot_regions(pages, samples, sizes.huge),
+        pages=pages,
+        pids=pids,
     )

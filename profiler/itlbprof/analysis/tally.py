@@ -38,9 +38,13 @@ class Tally(Generic[Key]):
         return sum(self.weights.values())
 
 
+def has_fixed_period(periods: Sequence[int]) -> bool:
+    return not periods or periods.count(periods[0]) == len(periods)
+
+
 def tally(keys: Iterable[Key], periods: Sequence[int]) -> Tally[Key]:
     """Samples without periods weigh 1 each."""
-    if not periods or periods.count(periods[0]) == len(periods):
+    if has_fixed_period(periods):
         period = max(periods[0], 1) if periods else 1
         counts = Counter(keys)
         return Tally(counts, {key: count * period for key, count in counts.items()})

@@ -1,0 +1,78 @@
+"""Everything that was derived from a run, before any judgement."""
+
+from dataclasses import dataclass
+
+from itlbprof.analysis.attribution import ProfileReport, attribute, busy_sites, site_owners
+from itlbprof.analysis.backing import Backing, find_backing
+from itlbprof.analysis.footprint import Footprint, measure_footprint
+from itlbprof.analysis.metrics import Metric, MetricsReport, evaluate_metrics
+from itlbprof.analysis.pages import PagesReport, explain_pages
+from itlbprof.analysis.reach import TlbReach, tlb_reach
+from itlbprof.analysis.simulation import SimulationReport, summarise_simulation
+from itlbprof.analysis.tally import tally
+from itlbprof.run.records import Run
+from itlbprof.run.samples import Profile
+
+_MOST_TELLING_FIRST = ("stall", "miss", "walk", "cycles", "time", "other")
+
+
+@dataclass(frozen=True)
+class Findings:
+    run: Run
+    metrics: MetricsReport
+    profiles: list[ProfileReport]  # parallel to the run's
+    leading: int | None  # the profile that says most about the iTLB; None without samples
+    footprints: list[Footprint]  # of the profiles with samples, the leading one first
+    backing: Backing
+    reach: list[TlbReach]  # empty for a CPU whose TLBs are not known
+    pages: PagesReport
+    simulation: SimulationReport | None
+
+    @property
+    def profile(self) -> ProfileReport | None:
+        return None if self.leading is None else self.profiles[self.leading]
+
+    @property
+    def footprint(self) -> Footprint | None:
+        return self.footprints[0] if self.footprints else None
+
+    def values_of(self, metric_name: str) -> list[Metric]:
+        """One for each core type that has a value."""
+        metrics = self.metrics.metrics
+        return [each for each in metrics if each.name == metric_name and each.value is not None]
+
+    def reach_of(self, page_size: int) -> TlbReach | None:
+        return next((each for each in self.reach if each.page_size == page_size), None)
+
+    def has_warning(self, code: str) -> bool:
+        return any(warning.code == code for warning in self.run.warnings)
+
+
+def _ranked(profiles: list[Profile]) -> list[int]:
+    def rank(row: int) -> tuple[int, int]:
+        return _MOST_TELLING_FIRST.index(profiles[row].meaning), -len(profiles[row].sites)
+
+    return sorted((row for row, profile in enumerate(profiles) if profile.sites), key=rank)
+
+
+def gather_findings(run: Run) -> Findings:
+    samples, backing = run.samples, find_backing(run)
+    owners, ranked = site_owners(samples), _ranked(samples.profiles)
+    profiles, footprints = [], {}
+    for row, profile in enumerate(samples.profiles):
+        sites = tally(profile.sites, profile.periods)
+        busy = busy_sites(profile, sites, samples)
+        profiles.append(attribute(profile, sites, busy, samples, owners, backing))
+        if busy.total_weight:
+            footprints[row] = measure_footprint(profile, busy, samples, owners, backing)
+    return Findings(
+        run=run,
+        metrics=evaluate_metrics(run),
+        profiles=profiles,
+        leading=ranked[0] if ranked else None,
+        footprints=[footprints[row] for row in ranked if row in footprints],
+        backing=backing,
+        reach=tlb_reach(run.machine, backing.sizes),
+        pages=explain_pages(run),
+        simulation=summarise_simulation(run),
+    )

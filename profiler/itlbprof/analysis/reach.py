@@ -1,0 +1,25 @@
+"""How many pages of each size the measured CPU's instruction TLBs hold."""
+
+from dataclasses import dataclass
+
+from itlbprof.analysis.backing import PageSizes
+from itlbprof.engine.catalogue import cores_of
+from itlbprof.run.machine import Machine
+
+
+@dataclass(frozen=True)
+class TlbReach:
+    core: str
+    page_size: int
+    first_level: int | None  # entries; None where there are none, or it is not known
+    second_level: int | None
+
+
+def tlb_reach(machine: Machine, sizes: PageSizes) -> list[TlbReach]:
+    """For each core type, the fastest first, with the base page and then the huge page."""
+    return [
+        TlbReach(core.title, size, *(core.tlb_entries(n, size, machine.smt_active) for n in (1, 2)))
+        for core in cores_of(machine)
+        if core.tlbs
+        for size in (sizes.base, sizes.huge)
+    ]

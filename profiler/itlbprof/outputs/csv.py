@@ -1,0 +1,54 @@
+"""All of a result's tables as one CSV table, whose first column says which a row is from."""
+
+import csv
+import io
+import math
+import re
+from collections.abc import Iterator
+
+from itlbprof.outputs.document import Facts, Presentation, Section, Table, Text, Value
+from itlbprof.outputs.views import Result, view_of
+from itlbprof.wording import printable
+
+Row = dict[str, Value]
+
+# A spreadsheet runs a cell that starts so. Where it splits at semicolons, one starts after each.
+_FORMULA_START = re.compile(r"""(^|;)(?=[\s"]*[-=+@])""")
+
+
+def _cell(value: Value) -> Value:
+    if isinstance(value, str):
+        return _FORMULA_START.sub(r"\1'", printable(value))
+    return value if value is None or math.isfinite(value) else None
+
+
+def _column_names(table: Table) -> list[str]:
+    names = ["table"]
+    for column in table.columns:
+        name = re.sub(r"\W+", "_", printable(column.title).lower()).strip("_") or "name"
+        names.append(f"{name}_{len(names)}" if name in names else name)
+    return names
+
+
+def _rows(section: Section) -> Iterator[Row]:
+    for block in section.blocks:
+        if isinstance(block, Table):
+            names = _column_names(block)
+            yield from (dict(zip(names, (block.key, *row), strict=True)) for row in block.rows)
+        elif isinstance(block, Facts):
+            yield from ({"table": section.key, "name": n, "text": t} for n, t in block.pairs)
+        elif isinstance(block, Text) and block.tone in ("good", "bad", "unsure"):
+            yield {"table": section.key, "text": block.text}
+
+
+def render(result: Result, presentation: Presentation) -> bytes:
+    rows = [row for section in view_of(result).sections(result) for row in _rows(section)]
+    rows += [
+        {"table": "warnings", "name": each.code, "text": each.text} for each in result.warnings
+    ]
+    names = dict.fromkeys(["table", *(name for row in rows for name in row)])
+    text = io.StringIO()
+    writer = csv.DictWriter(text, names, lineterminator="\n")
+    writer.writeheader()
+    writer.writerows({name: _cell(value) for name, value in row.items()} for row in rows)
+    return text.getvalue().encode()

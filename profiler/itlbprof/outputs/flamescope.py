@@ -1,0 +1,83 @@
+"""Gzipped `perf script` text, spelled so that FlameScope's parser reads all of it."""
+
+import gzip
+import io
+import re
+from collections.abc import Iterator
+from functools import cache
+
+from itlbprof.analysis.stacks import evenly_weighted, frame_name
+from itlbprof.errors import ItlbError
+from itlbprof.outputs.document import Presentation
+from itlbprof.outputs.sampled import leading_samples
+from itlbprof.outputs.views import Result
+from itlbprof.run.samples import CodeObject, Profile, Samples, Thread
+from itlbprof.wording import PROGRAM, printable
+
+_MICROSECONDS = 1_000_000
+# FlameScope ends a symbol at its first plus sign, and a task's name at its first digit.
+_FULL_WIDTH_PLUS = "\uff0b"
+_TASK_LOOK_ALIKES = str.maketrans("0123456789#", "₀₁₂₃₄₅₆₇₈₉\uff03")
+_LIKE_A_TIMESTAMP = re.compile(r"(?<=[0-9.]):(?: |$)")
+_JAVA_DESCRIPTOR = re.compile(r"L[\w$]+[/;]")
+
+
+def _harmless(text: str) -> str:
+    """An arrow would split a frame, and `swapper` would have the sample dropped as idle."""
+    text = printable(text).strip().replace("->", "→").replace("swapper", "Swapper")
+    return _LIKE_A_TIMESTAMP.sub(":\u00a0", text)
+
+
+def _object_name(code: CodeObject) -> str:
+    """FlameScope colours a frame by the start of this name."""
+    name = _harmless(code.name.removesuffix(" (deleted)")).replace("(", "[").replace(")", "]")
+    if code.kind == "jit":
+        return "/tmp/perf-" + name.removeprefix("perf-")
+    name = name.strip("[]") or "unknown"
+    return f"[{name}]" if code.kind == "kernel" else name
+
+
+def _frame(samples: Samples, row: int, in_java: bool) -> str:
+    name = _harmless(frame_name(samples, row)).replace("+", _FULL_WIDTH_PLUS)
+    if in_java and name.startswith("L") and not _JAVA_DESCRIPTOR.match(name):
+        name = "L" + name  # it takes one L from every frame of a task named java
+    return f"{name} ({_object_name(samples.objects[samples.functions[row].object])})\n"
+
+
+def _task(thread: Thread) -> str:
+    name = _harmless(thread.name).translate(_TASK_LOOK_ALIKES) or "[unknown]"
+    return f"{name} {max(thread.pid, 0)}/{max(thread.tid, 0)}"
+
+
+def _sample_texts(profile: Profile, samples: Samples) -> Iterator[str]:
+    tasks = [_task(thread) for thread in samples.threads]
+    frame = cache(lambda row, in_java: _frame(samples, row, in_java))
+    event = f"{sum(profile.periods) // len(profile.periods)} {_harmless(profile.event) or 'event'}"
+    for position in evenly_weighted(profile):
+        time = profile.times_ns[position] // 1000
+        if time % _MICROSECONDS == 0:
+            time += 1  # a file that ends on a whole second overruns the heat map's last column
+        task, stack = tasks[profile.threads[position]], samples.stacks[profile.stacks[position]]
+        in_java = samples.threads[profile.threads[position]].name.strip() == "java"
+        frames = "\t0 ".join([frame(row, in_java) for row in stack])
+        address = samples.sites.addresses[profile.sites[position]]
+        seconds = f"{time // _MICROSECONDS}.{time % _MICROSECONDS:06}"
+        yield f"{task} {seconds}: {event}:\n\t{address:x} {frames}\n"
+
+
+def render(result: Result, presentation: Presentation) -> bytes:
+    profile, samples = leading_samples(result, "--flamescope")
+    if len(profile.times_ns) < 2 or not profile.times_ns[-1]:
+        raise ItlbError(
+            "--flamescope has nothing that FlameScope could open",
+            "at least two samples, with their times",
+            "record for longer, or use --folded",
+        )
+    content = io.BytesIO()
+    with (
+        gzip.GzipFile(fileobj=content, mode="wb", compresslevel=2, mtime=0) as packed,
+        io.TextIOWrapper(packed, "utf-8") as text,
+    ):
+        text.write(f"# Written by {PROGRAM} for FlameScope. Every sample weighs the same.\n")
+        text.writelines(_sample_texts(profile, samples))
+    return content.getvalue()

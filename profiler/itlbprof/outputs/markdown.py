@@ -1,0 +1,71 @@
+"""Markdown to paste into a ticket: any result's sections, with long tables cut short."""
+
+import html
+import re
+from collections.abc import Iterable
+
+from itlbprof.outputs.document import Block, Facts, Presentation, Table, Text, Verbatim
+from itlbprof.outputs.views import Result, view_of
+from itlbprof.wording import printable
+
+_USUAL_ROWS = 25
+# An underscore between letters is not emphasis, and most symbol names have one.
+_MARKUP = re.compile(r"[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])|:(?=//)")
+_OPENS_A_BLOCK = re.compile(r"^(\d+(?=[.)](?: |$))|(?=[-+=]))")
+
+
+def _inline(text: str) -> str:
+    return _MARKUP.sub(r"\\\g<0>", html.escape(printable(text), quote=False)).strip()
+
+
+def _paragraph(text: str) -> str:
+    return _OPENS_A_BLOCK.sub(r"\1\\", _inline(text))
+
+
+def _row(cells: Iterable[str]) -> str:
+    return f"| {' | '.join(cells)} |"
+
+
+def _table(table: Table, verbose: bool) -> str:
+    shown = table.rows[: (table.brief_rows or _USUAL_ROWS) * (5 if verbose else 1)]
+    lines = [
+        _row(_inline(column.title) for column in table.columns),
+        _row("---" if column.kind == "text" else "---:" for column in table.columns),
+    ]
+    for row in shown:
+        cells = zip(table.columns, row, strict=True)
+        lines.append(_row(_inline(column.spell(value)) for column, value in cells))
+    if len(shown) < len(table.rows):
+        lines.append(f"\n... and {len(table.rows) - len(shown):,} more")
+    return "\n".join(lines)
+
+
+def _fenced(lines: Iterable[str]) -> str:
+    text = "\n".join(map(printable, lines))
+    fence = "`" * max([3, *(len(ticks) + 1 for ticks in re.findall("`+", text))])
+    return f"{fence}\n{text}\n{fence}" if text else ""
+
+
+def _block(block: Block, verbose: bool) -> str:
+    if isinstance(block, Text):
+        stands_out = block.tone in ("good", "bad", "unsure")
+        return f"**{_inline(block.text)}**" if stands_out else _paragraph(block.text)
+    if isinstance(block, Verbatim):
+        return _fenced(block.lines)
+    if isinstance(block, Facts):
+        return "\n".join(f"- **{_inline(name)}**: {_inline(value)}" for name, value in block.pairs)
+    return _table(block, verbose) if isinstance(block, Table) else ""
+
+
+def render(result: Result, presentation: Presentation) -> bytes:
+    view = view_of(result)
+    parts = [f"# {_inline(presentation.title or view.title(result))}"]
+    parts.append(_paragraph(presentation.note))
+    for section in view.sections(result):
+        if section.title:
+            parts.append(f"## {_inline(section.title)}")
+        parts += [_block(block, presentation.verbose) for block in section.blocks]
+    if result.warnings:
+        parts.append("## Warnings")
+        parts.append("\n".join(f"- {_paragraph(each.text)}" for each in result.warnings))
+    return ("\n\n".join(filter(None, parts)) + "\n").encode()

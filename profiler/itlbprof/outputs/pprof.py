@@ -1,0 +1,90 @@
+"""A gzipped Profile message. The numbers are those of the fields in pprof's profile.proto."""
+
+import gzip
+from collections.abc import Iterable, Iterator
+
+from itlbprof.analysis.stacks import frame_name, stacks_by_command
+from itlbprof.outputs.document import Presentation
+from itlbprof.outputs.sampled import leading_samples
+from itlbprof.outputs.views import Result
+from itlbprof.run.samples import Profile, Samples
+from itlbprof.wording import printable
+
+_SAMPLE_TYPE, _SAMPLE, _MAPPING, _LOCATION, _FUNCTION, _STRING = range(1, 7)
+_DURATION, _COMMENT, _DEFAULT_SAMPLE_TYPE = 10, 13, 14
+_LARGEST_INT64 = (1 << 63) - 1
+
+
+def _varint(value: int) -> bytes:
+    value, encoded = min(value, _LARGEST_INT64), bytearray()
+    while value > 0x7F:
+        encoded.append(value & 0x7F | 0x80)
+        value >>= 7
+    encoded.append(value)
+    return bytes(encoded)
+
+
+def _field(number: int, value: int | bytes) -> bytes:
+    if isinstance(value, int):
+        return _varint(number << 3) + _varint(value)
+    return _varint(number << 3 | 2) + _varint(len(value)) + value
+
+
+def _message(fields: dict[int, int | bytes]) -> bytes:
+    return b"".join(_field(number, value) for number, value in fields.items())
+
+
+def _packed(values: Iterable[int]) -> bytes:
+    return b"".join(map(_varint, values))
+
+
+class _Strings(dict[str, int]):
+    def __missing__(self, text: str) -> int:
+        return self.setdefault(text, len(self))
+
+
+def _code(samples: Samples, strings: _Strings) -> Iterator[bytes]:
+    """One mapping for each object and one location for each function, marked as named already."""
+    for row, code in enumerate(samples.objects, 1):
+        name, build_id = strings[code.path or code.name], strings[code.build_id]
+        yield _field(_MAPPING, _message({1: row, 5: name, 6: build_id, 7: True}))
+    for row, function in enumerate(samples.functions, 1):
+        name, linker_name = strings[frame_name(samples, row - 1)], strings[function.linker_name]
+        yield _field(_FUNCTION, _message({1: row, 2: name, 3: linker_name}))
+        yield _field(_LOCATION, _message({1: row, 2: function.object + 1, 4: _message({1: row})}))
+
+
+def _sample_types(profile: Profile, first: bool, strings: _Strings) -> bytes:
+    count = "samples" if first else f"{profile.event}_samples"
+    unit = "nanoseconds" if profile.meaning == "time" and max(profile.periods) > 1 else "count"
+    return b"".join(
+        _field(_SAMPLE_TYPE, _message({1: strings[name], 2: strings[kind]}))
+        for name, kind in ((count, "count"), (profile.event, unit))
+    )
+
+
+def _samples(profiles: list[Profile], samples: Samples, strings: _Strings) -> Iterator[bytes]:
+    locations = [_varint(row + 1) for row in range(len(samples.functions))]
+    for column, profile in enumerate(profiles):
+        stacks, values = stacks_by_command(profile, samples), [0, 0] * len(profiles)
+        for key, count in stacks.samples.items():
+            command, stack = key
+            values[2 * column : 2 * column + 2] = count, stacks.weights[key]
+            frames = b"".join(map(locations.__getitem__, samples.stacks[stack]))
+            label = _message({1: strings["command"], 2: strings[command]})
+            yield _field(_SAMPLE, _message({1: frames, 2: _packed(values), 3: label}))
+
+
+def render(result: Result, presentation: Presentation) -> bytes:
+    leading, samples = leading_samples(result, "--pprof")
+    profiles = [leading, *(each for each in samples.profiles if each.sites and each is not leading)]
+    strings = _Strings({"": 0})
+    parts = [_sample_types(each, each is leading, strings) for each in profiles]
+    parts += _samples(profiles, samples, strings)
+    parts += _code(samples, strings)
+    parts.append(_field(_DURATION, max(0, leading.times_ns[-1] - leading.times_ns[0])))
+    parts.append(_field(_DEFAULT_SAMPLE_TYPE, strings[leading.event]))
+    remarks = (presentation.title, presentation.note)
+    parts += [_field(_COMMENT, strings[remark]) for remark in remarks if remark]
+    parts += [_field(_STRING, printable(text).encode()) for text in strings]
+    return gzip.compress(b"".join(parts), compresslevel=4, mtime=0)

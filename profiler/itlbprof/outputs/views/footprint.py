@@ -1,0 +1,140 @@
+"""How many pages the hot code takes, beside what the TLBs hold."""
+
+from typing import Any
+
+from itlbprof.analysis.coverage import LEVELS, Coverage
+from itlbprof.analysis.footprint import Footprint
+from itlbprof.analysis.reach import TlbReach
+from itlbprof.outputs.document import Block, Column, Section, Table, Text, Value
+from itlbprof.wording import byte_size, page_label, plural
+
+_LEVEL_COLUMNS = [Column(f"{level}%", "count") for level in LEVELS]
+_BRIEF_ROWS = 4
+
+
+def _entries(reach: list[TlbReach], page_size: int) -> list[Value]:
+    found = next((each for each in reach if each.page_size == page_size), None)
+    return [found.first_level, found.second_level] if found else ["", ""]
+
+
+def _summary(footprint: Footprint, reach: list[TlbReach]) -> Table:
+    rows: list[list[Value]] = [
+        [page_label(each.page_size), *each.pages.values(), *_entries(reach, each.page_size)]
+        for each in footprint.coverages
+    ]
+    if footprint.backed.pages != footprint.coverages[0].pages:
+        rows.append(["as backed now", *footprint.backed.pages.values(), "", ""])
+    packed = f"{page_label(footprint.sizes.base)}, if packed"
+    rows.append([packed, *footprint.packed.values(), "", ""])
+    columns = [Column("Pages"), *_LEVEL_COLUMNS]
+    if reach:
+        columns += [Column("First-level TLB", "count"), Column("Second-level TLB", "count")]
+    return Table("footprint", columns, [row[: len(columns)] for row in rows])
+
+
+def _reach_remarks(reach: list[TlbReach]) -> list[str]:
+    if not reach:
+        return ["This CPU's TLB sizes are not known."]
+    spans = [
+        f"{byte_size(each.first_level * each.page_size)} on {page_label(each.page_size)} pages"
+        for each in reach[:2]
+        if each.first_level
+    ]
+    reaches = f", whose first level reaches {' and '.join(spans)}" if spans else ""
+    return [f"TLB entries are those of {reach[0].core}{reaches}."]
+
+
+def _remarks(footprint: Footprint, reach: list[TlbReach]) -> str:
+    remarks = _reach_remarks(reach)
+    if footprint.processes > 1:
+        remarks.append(f"A file that the {footprint.processes:,} processes share counts once.")
+    if low := footprint.coverages[0].undercounted:
+        remarks.append(
+            f"{plural(footprint.samples, 'sample')} miss some cold pages, so the "
+            f"{page_label(footprint.sizes.base)} figures from {low[0]}% up are lower bounds."
+        )
+    return " ".join(remarks)
+
+
+def _objects(footprint: Footprint) -> Table:
+    columns = [Column("Overhead", "share"), Column("Shared Object"), Column("Pages")]
+    rows: list[list[Value]] = []
+    for each in footprint.objects:
+        for coverage in each.coverages:
+            remark = "" if not coverage.undercounted else f"from {coverage.undercounted[0]}% up"
+            size = page_label(coverage.page_size)
+            rows.append([each.share, each.name, size, *coverage.pages.values(), remark])
+        packed = f"{page_label(footprint.sizes.base)}, if packed"
+        rows.append([each.share, each.name, packed, *each.packed.values(), ""])
+    columns += [*_LEVEL_COLUMNS, Column("Too few samples")]
+    return Table("footprint-objects", columns, rows, len(footprint.coverages) + 1)
+
+
+def _regions(footprint: Footprint) -> Table:
+    columns = [Column("Overhead", "share"), Column("Shared Object"), Column("Address")]
+    columns += [Column("Samples", "count"), Column("Small pages hit", "count"), Column("Backed by")]
+    rows = [
+        (
+            each.share,
+            each.object,
+            f"{each.start:#x}",
+            each.samples,
+            each.small_pages,
+            " and ".join(map(page_label, each.page_sizes)) or None,
+        )
+        for each in footprint.regions
+    ]
+    return Table("hot-regions", columns, rows, _BRIEF_ROWS)
+
+
+def sections(footprint: Footprint, reach: list[TlbReach]) -> list[Section]:
+    summary: list[Block] = [_summary(footprint, reach), Text(_remarks(footprint, reach), "muted")]
+    regions = f"Hottest {byte_size(footprint.sizes.huge)} regions"
+    return [
+        Section("footprint", "Footprint: pages that hold 50, 90 and 99% of the samples", summary),
+        Section("footprint-objects", "Footprint by object", [_objects(footprint)], detail=True),
+        Section("hot-regions", regions, [_regions(footprint)], detail=True),
+    ]
+
+
+def _levels(pages: dict[int, int]) -> dict[str, int]:
+    return {f"p{level}": count for level, count in pages.items()}
+
+
+def _coverage_data(coverage: Coverage) -> dict[str, Any]:
+    lower_bounds = [f"p{level}" for level in coverage.undercounted]
+    return {**_levels(coverage.pages), "touched": coverage.touched, "lower_bounds": lower_bounds}
+
+
+def _pages_data(coverages: list[Coverage]) -> list[dict[str, Any]]:
+    return [{"page_size": page_label(each.page_size), **_coverage_data(each)} for each in coverages]
+
+
+def data(footprint: Footprint) -> dict[str, Any]:
+    return {
+        "event": footprint.event,
+        "samples": footprint.samples,
+        "processes": footprint.processes,
+        "pages": _pages_data(footprint.coverages),
+        "as_backed": _coverage_data(footprint.backed),
+        "packed": _levels(footprint.packed),
+        "objects": [
+            {
+                "name": each.name,
+                "samples": each.samples,
+                "share": each.share,
+                "pages": _pages_data(each.coverages),
+                "packed": _levels(each.packed),
+            }
+            for each in footprint.objects
+        ],
+        "regions": [
+            vars(each)
+            | {"start": f"{each.start:#x}", "page_sizes": list(map(page_label, each.page_sizes))}
+            for each in footprint.regions
+        ],
+    }
+
+
+def reach_data(reach: list[TlbReach]) -> list[dict[str, Any]]:
+    return [vars(each) | {"page_size": page_label(each.page_size)} for each in reach]

@@ -1,0 +1,57 @@
+"""The main report: the answer first, then the evidence."""
+
+from dataclasses import asdict, replace
+from typing import Any
+
+from itlbprof.analysis.attribution import ProfileReport
+from itlbprof.analysis.report import Report
+from itlbprof.outputs.document import Section
+from itlbprof.outputs.views import footprint, machine, metrics, pages, profile, simulation, verdict
+from itlbprof.wording import number
+
+
+def title(report: Report) -> str:
+    return f"iTLB report: {machine.target_name(report.run.target)}"
+
+
+def _leading_first(report: Report) -> list[ProfileReport]:
+    return sorted(report.profiles, key=lambda each: each is not report.profile)
+
+
+def _verdict_sections(report: Report) -> list[Section]:
+    first, *rest = verdict.sections(report.verdict)
+    elapsed_s = None if report.simulation else report.run.elapsed_s
+    heading = f"Verdict on {machine.target_name(report.run.target)}"
+    return [
+        replace(first, title=heading + (f", {number(elapsed_s)} s" if elapsed_s else "")),
+        *rest,
+    ]
+
+
+def sections(report: Report) -> list[Section]:
+    found = _verdict_sections(report)
+    if report.simulation:
+        found += simulation.sections(report.simulation)
+    if report.metrics.metrics or report.metrics.counters:
+        found += metrics.sections(report.metrics)
+    for position, each in enumerate(_leading_first(report), 1):
+        found += profile.sections(each, position)
+    if report.footprint:
+        found += footprint.sections(report.footprint, report.reach)
+    if report.pages.objects:
+        found += [replace(each, detail=True) for each in pages.sections(report.pages)]
+    return found + verdict.published_sections(report.published) + machine.sections(report.run)
+
+
+def data(report: Report) -> dict[str, Any]:
+    return {
+        "verdict": verdict.data(report.verdict),
+        **metrics.data(report.metrics),
+        "profiles": [profile.data(each) for each in report.profiles],
+        "footprints": [footprint.data(each) for each in report.footprints],
+        "tlb_reach": footprint.reach_data(report.reach),
+        "pages": pages.data(report.pages),
+        **(simulation.data(report.simulation) if report.simulation else {}),
+        "published": [asdict(each) for each in report.published],
+        **machine.data(report.run),
+    }
