@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from itlbprof.analysis.forecast import Forecast, make_forecast
+from itlbprof.analysis.probe import read_probe
 from itlbprof.run.notice import Notice
 from itlbprof.run.records import Run
 from itlbprof.run.samples import ObjectKind
@@ -56,6 +58,7 @@ class ModelResult:
 @dataclass(frozen=True)
 class SimulationReport:
     models: list[ModelResult]  # smallest pages first; never empty
+    forecast: Forecast | None
     warnings: list[Notice]
 
     @property
@@ -96,8 +99,17 @@ def _tally(simulation: Simulation) -> ModelResult:
     return ModelResult(simulation, total, sorted(objects, key=_rank), sorted(functions, key=_rank))
 
 
+def _forecast(run: Run) -> Forecast | None:
+    by_size = {_SUFFIXES.get(each.page_size): each for each in run.simulations}
+    if run.forecast_basis is None or "4k" not in by_size:
+        return None
+    probe = read_probe(run.forecast_basis.probe, run.machine)
+    return make_forecast(by_size["4k"], by_size.get("2m"), run.forecast_basis, probe)
+
+
 def summarise_simulation(run: Run) -> SimulationReport | None:
     if not run.simulations:
         return None
     models = [_tally(each) for each in sorted(run.simulations, key=lambda each: each.page_size)]
-    return SimulationReport(models, [])
+    forecast = _forecast(run)
+    return SimulationReport(models, forecast, forecast.probe.warnings if forecast else [])

@@ -1,0 +1,192 @@
+"""Reads the TLB's capacities and costs from the probe's timings.
+
+A chain's penalty is its time for each jump beyond that of the dense control in the same
+round. It steps up where the first level runs out, and again where the second does.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import median, median_high, quantiles
+
+from itlbprof.engine.catalogue import cores_of
+from itlbprof.run.machine import Machine
+from itlbprof.run.notice import Notice
+from itlbprof.run.simulation import ProbeData, ProbePoint
+
+# A miss costs at least a cycle, and so does the control's jump: a third of one is no accident.
+_SMALLEST_STEP = 1 / 3
+# A walk costs several second-level hits.
+_WALK_OVER_HIT = 2
+# The two halves of the rounds must agree within this factor, on capacities and on costs.
+_AGREEMENT = 2
+# The interquartile range of a typical chain's penalty, as a share of that chain's time.
+_WIDEST_SPREAD = 0.5
+_FEWEST_ROUNDS = 4
+_PAGE = 4 << 10
+
+
+@dataclass(frozen=True)
+class CurvePoint:
+    """Medians, in nanoseconds for each jump."""
+
+    pages: int
+    dense_ns: float
+    small_ns: float
+    huge_ns: float | None
+    small_penalty_ns: float
+    huge_penalty_ns: float | None
+
+
+@dataclass(frozen=True)
+class Overflow:
+    """The chains that are too long for one level, and what each of their jumps pays."""
+
+    capacity: int  # pages of the longest chain that still fitted
+    points: Sequence[CurvePoint]
+
+    @property
+    def small_ns(self) -> list[float]:
+        return [point.small_penalty_ns for point in self.points]
+
+    @property
+    def huge_ns(self) -> list[float]:
+        return [each.huge_penalty_ns for each in self.points if each.huge_penalty_ns is not None]
+
+
+@dataclass(frozen=True)
+class Documented:
+    """The catalogue's entries for 4K pages."""
+
+    core: str
+    first_level: int | None
+    second_level: int | None
+
+
+@dataclass(frozen=True)
+class ProbeReport:
+    """On a noisy machine there is a curve, but nothing is read from it."""
+
+    curve: list[CurvePoint]
+    rounds: int
+    hits: Overflow | None  # past the first level
+    walks: Overflow | None  # past the second
+    too_noisy: bool
+    obstacle: str  # why nothing is read
+    is_guest: bool
+    documented: list[Documented]
+    warnings: list[Notice]
+
+    @property
+    def hit_ns(self) -> float | None:
+        return median(self.hits.small_ns) if self.hits else None
+
+    @property
+    def walk_ns(self) -> tuple[float, float] | None:
+        """A range: a walk gets dearer as the page tables outgrow their own caches."""
+        return (min(self.walks.small_ns), max(self.walks.small_ns)) if self.walks else None
+
+    @property
+    def huge_walk_ns(self) -> tuple[float, float] | None:
+        """What the chains that walk on small pages pay on huge ones."""
+        penalties = self.walks.huge_ns if self.walks else []
+        return (min(penalties), max(penalties)) if penalties else None
+
+    @property
+    def huge_pages_extend_reach(self) -> bool | None:
+        """Whether either step is absent from the curve on huge pages."""
+        if not (self.hits and self.hits.huge_ns):
+            return None
+        hit_ns = median(self.hits.small_ns)
+        if median(self.hits.huge_ns) < hit_ns / 2:
+            return True
+        return bool(self.walks and median(self.walks.huge_ns) < _WALK_OVER_HIT * hit_ns)
+
+
+def _penalties(times: Sequence[float], control: Sequence[float]) -> list[float]:
+    return [time - dense for time, dense in zip(times, control, strict=False)]
+
+
+def _curve_point(point: ProbePoint, rounds: slice) -> CurvePoint:
+    dense, small, huge = point.dense_ns[rounds], point.small_ns[rounds], point.huge_ns[rounds]
+    return CurvePoint(
+        point.pages,
+        median(dense),
+        median(small),
+        median(huge) if huge else None,
+        median(_penalties(small, dense)),
+        median(_penalties(huge, dense)) if huge else None,
+    )
+
+
+def _next_step(curve: Sequence[CurvePoint], factor: float, margin_ns: float) -> int | None:
+    """Where the penalty leaves the plateau on which `curve` starts, never to return."""
+    penalties = [point.small_penalty_ns for point in curve]
+    for index in range(2, len(penalties)):
+        if min(penalties[index:]) > factor * median_high(penalties[:index]) + margin_ns:
+            return index
+    return None
+
+
+def _overflows(curve: Sequence[CurvePoint]) -> tuple[Overflow | None, Overflow | None]:
+    margin_ns = _SMALLEST_STEP * min(point.dense_ns for point in curve)
+    first = _next_step(curve, 1, margin_ns)
+    if first is None:
+        return None, None
+    capacity, rest = curve[first - 1].pages, curve[first:]
+    second = _next_step(rest, _WALK_OVER_HIT, margin_ns)
+    if second is None:
+        return Overflow(capacity, rest), None
+    # The first chain past a level may miss it only in part.
+    walking = rest[second + 1 :] or rest[second:]
+    return Overflow(capacity, rest[:second]), Overflow(rest[second - 1].pages, walking)
+
+
+def _agree(one: Overflow | None, other: Overflow | None) -> bool:
+    if one is None or other is None:
+        return one is other
+    pairs = (one.capacity, other.capacity), (median(one.small_ns), median(other.small_ns))
+    return all(max(pair) <= _AGREEMENT * min(pair) for pair in pairs)
+
+
+def _is_noisy(points: Sequence[ProbePoint], rounds: int) -> bool:
+    spreads = []
+    for point in points:
+        low, _, high = quantiles(_penalties(point.small_ns, point.dense_ns))
+        spreads.append(high - low > _WIDEST_SPREAD * median(point.small_ns))
+    halves = slice(rounds // 2), slice(rounds // 2, rounds)
+    early, late = (_overflows([_curve_point(each, half) for each in points]) for half in halves)
+    return 2 * sum(spreads) > len(spreads) or not all(map(_agree, early, late))
+
+
+def _documented(machine: Machine) -> list[Documented]:
+    return [
+        Documented(
+            core.name, core.tlb_entries(1, _PAGE, machine.smt_active), core.tlb_entries(2, _PAGE)
+        )
+        for core in cores_of(machine)
+        if core.tlbs
+    ]
+
+
+def read_probe(data: ProbeData, machine: Machine) -> ProbeReport:
+    documented = _documented(machine)
+    rounds = min((min(len(p.dense_ns), len(p.small_ns)) for p in data.points), default=0)
+    if rounds < _FEWEST_ROUNDS:
+        obstacle = data.obstacle or "the probe has too few timings"
+        return ProbeReport([], rounds, None, None, False, obstacle, False, documented, [])
+    curve = [_curve_point(point, slice(rounds)) for point in data.points]
+    too_noisy = _is_noisy(data.points, rounds)
+    hits, walks = (None, None) if too_noisy else _overflows(curve)
+    obstacle, warnings = "", []
+    if too_noisy:
+        obstacle = "this machine is too noisy: the probe's timings do not repeat"
+        remedy = "Run it again when the machine is quieter, or on an idle CPU with `taskset -c N`."
+        warnings.append(Notice("probe_noisy", f"{obstacle.capitalize()}. {remedy}"))
+    elif hits is None:
+        obstacle = f"no TLB level ran out within {curve[-1].pages:,} pages"
+    if data.huge_obstacle:
+        text = f"The probe ran on small pages alone: {data.huge_obstacle}"
+        warnings.append(Notice("probe_without_huge_pages", text))
+    return ProbeReport(
+        curve, rounds, hits, walks, too_noisy, obstacle, machine.is_guest, documented, warnings
+    )

@@ -1,0 +1,54 @@
+"""What the user is told before and during a simulation."""
+
+import time
+
+from itlbprof.cli.delivery import tell
+from itlbprof.cli.status_line import StatusLine, progress_bar
+from itlbprof.lab.simulate import Progress, SimulationRequest
+from itlbprof.wording import page_label, shell_line
+
+_HEARTBEAT_S = 60  # a CI job that stays silent is taken for hung
+
+
+def announce(request: SimulationRequest) -> None:
+    sizes = " and on ".join(page_label(shape.page_size) for shape in request.shapes.known)
+    runs = len(request.shapes.known) + request.forecast
+    tell(f"Command: {shell_line(request.command)}")
+    plan = f"It runs under valgrind, 50 to 200 times slower than usual, on {sizes} pages"
+    if request.forecast:
+        plan += ", then natively for the forecast (--no-forecast skips that)"
+    if runs > 1:
+        plan += f": {runs} runs, each with its side effects. The first one's output is shown"
+    tell(f"{plan}. Ctrl-C ends early.")
+
+
+class ShownProgress(Progress):
+    def __init__(self) -> None:
+        self._line = StatusLine()
+        self._doing = ""
+        self._expected_s: float | None = None
+        self._began = self._told = time.monotonic()
+
+    def stage(self, doing: str, expected_s: float | None) -> None:
+        self.clear()
+        tell(f"{doing}...")
+        self._doing, self._expected_s = doing, expected_s
+        self._began = self._told = time.monotonic()
+
+    def tick(self, processes: int) -> None:
+        now = time.monotonic()
+        elapsed_s = now - self._began
+        status = f"{elapsed_s:.0f} s"
+        if self._expected_s:
+            bar = progress_bar(elapsed_s / self._expected_s)
+            status = f"{bar} {elapsed_s:.0f} of about {self._expected_s:.0f} s"
+        if processes:
+            status += f", processes finished: {processes:,}"
+        if self._line.is_shown:
+            self._line.draw(status)
+        elif now - self._told > _HEARTBEAT_S:
+            self._told = now
+            tell(f"{self._doing}: {elapsed_s:.0f} s so far")
+
+    def clear(self) -> None:
+        self._line.draw("")

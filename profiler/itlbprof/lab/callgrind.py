@@ -1,0 +1,93 @@
+"""Finds valgrind, and spells the options that turn its cache simulator into a TLB model."""
+
+import os
+import re
+import shutil
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+from itlbprof.errors import ItlbError
+from itlbprof.run.simulation import TlbLevel
+
+LARGEST_CACHE_BYTES = (1 << 31) - 1
+DATA_TLB = TlbLevel(64, 4)
+_DATA_PAGE = 4 << 10
+# Data reaches the second level only on a miss in the first, and with these it hardly misses.
+_ABSORBING_TLB, _ABSORBING_PAGE = TlbLevel(127, 127), 16 << 20
+
+# A child inherits its parent's counts, and an exec discards them. A dump resets them first.
+_FORKS = ("fork", "vfork", "clone", "clone3", "Fork", "libc_fork", "libc_vfork")
+_EXECS = ("execve", "execveat", "fexecve")
+_GO_CALLS = ("syscall.rawVforkSyscall*", "syscall.Exec")
+_DUMP_BEFORE = (
+    *(
+        prefix + name
+        for name in (*_FORKS, *_EXECS)
+        for prefix in ("", "_", "__", "__GI_", "__GI___")
+    ),
+    *_GO_CALLS,
+)
+_OPTIONS = (
+    "--command-line-only=yes",  # no ./.valgrindrc
+    "--tool=callgrind",
+    "--cache-sim=yes",
+    "--trace-children=yes",
+    "--smc-check=all-non-file",  # JIT code
+    "--fair-sched=try",  # or a spinning thread starves the one that it waits for
+    "--max-threads=4096",
+    "--vgdb=no",
+    "--run-libc-freeres=no",
+    "--run-cxx-freeres=no",
+    "--dump-instr=yes",
+    "--dump-line=no",
+    "--compress-pos=no",
+    "--demangle=no",
+    "--separate-recs=1",
+    "--show-below-main=yes",
+    *(f"--dump-before={name}" for name in _DUMP_BEFORE),
+)
+_INSTALL = "sudo apt-get install valgrind, or sudo dnf install valgrind"
+
+
+def _cache_option(name: str, level: TlbLevel, page_size: int) -> str:
+    return f"--{name}={level.entries * page_size},{level.ways},{page_size}"
+
+
+@dataclass(frozen=True)
+class Valgrind:
+    path: str
+    version: str
+
+    def command(self, page_size: int, first: TlbLevel, second: TlbLevel, folder: Path) -> list[str]:
+        """Each process writes log.PID, and its dumps as out.PID and out.PID.N, in `folder`."""
+        data = (DATA_TLB, _DATA_PAGE) if second.shared else (_ABSORBING_TLB, _ABSORBING_PAGE)
+        place = str(folder).replace("%", "%%")
+        return [
+            self.path,
+            *_OPTIONS,
+            _cache_option("I1", first, page_size),
+            _cache_option("D1", *data),
+            _cache_option("LL", second, page_size),
+            f"--log-file={place}/log.%p",
+            f"--callgrind-out-file={place}/out.%p",
+            "--",
+        ]
+
+
+def find_valgrind() -> Valgrind:
+    path = shutil.which("valgrind")
+    if path is None:
+        raise ItlbError("valgrind is not installed", "valgrind, to run the TLB model", _INSTALL)
+    # Debian's wrapper script sets variables that change how libraries load and allocate.
+    if os.access(f"{path}.bin", os.X_OK):
+        path += ".bin"
+    trial = [path, _OPTIONS[0], "--tool=callgrind", "--version"]
+    try:
+        done = subprocess.run(trial, stdin=subprocess.DEVNULL, capture_output=True, check=False)
+    except OSError as error:
+        raise ItlbError(f"{path} does not start: {error.strerror}", fix=_INSTALL) from None
+    answer = (done.stdout + done.stderr).decode(errors="replace").strip()
+    if done.returncode or not (version := re.search(r"valgrind-\S+", answer)):
+        raise ItlbError(f"{path} does not work: {answer[:200]!r}", "its callgrind tool", _INSTALL)
+    return Valgrind(path, version[0])
