@@ -97,6 +97,12 @@ class Core:
         return self.recipes.get(metric.name, metric.recipes)
 
     @cached_property
+    def event_names(self) -> dict[str, str]:
+        """What each role is called in output."""
+        plain = ("cycles", "instructions")
+        return {role: role if role in plain else each.name for role, each in self.events.items()}
+
+    @cached_property
     def current_names(self) -> dict[str, str]:
         """The role behind each name that this core's event list has."""
         return {

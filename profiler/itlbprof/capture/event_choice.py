@@ -1,0 +1,97 @@
+"""Finds a way to open each event on one core type of this machine."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from itlbprof.engine.catalogue import cores_of
+from itlbprof.engine.definitions import definitions
+from itlbprof.engine.event_names import HYBRID_PMUS, parse_event
+from itlbprof.engine.model import ELAPSED, Core, Event
+from itlbprof.engine.openings import (
+    Opening,
+    by_name,
+    encoded,
+    is_hardware,
+    openings_for_role,
+    with_modifiers,
+)
+from itlbprof.engine.schema import nearest
+from itlbprof.engine.tables import all_cores
+from itlbprof.engine.user_metrics import definition_of
+from itlbprof.errors import UsageError
+from itlbprof.perf import libpfm
+from itlbprof.perf.executable import Perf
+from itlbprof.perf.trial import try_events
+from itlbprof.run.counts import UserMetric
+from itlbprof.run.machine import Machine
+from itlbprof.wording import PROGRAM, printable
+
+_COMMON_EVENTS = ("task-clock", "cpu-clock", "page-faults", "context-switches", "branch-misses")
+
+
+def in_scope(opening: Opening, user_only: bool) -> Opening:
+    """Limited to user space if it must be, unless the event says what it counts."""
+    if not user_only or parse_event(opening.selector).scope:
+        return opening
+    return replace(opening, selector=with_modifiers(opening.selector, "u"))
+
+
+def _from_libpfm(core: Core, name: str) -> Event | None:
+    if core.libpfm and "::" not in name:
+        qualified = f"{core.libpfm}::{name}"
+    elif core.pmu in HYBRID_PMUS:
+        return None  # unqualified, it could be the other core type's event
+    else:
+        qualified = name
+    code = libpfm.encode(qualified)
+    if code is None:
+        return None
+    x86 = core.pmu.startswith("cpu") and not core.name.startswith("power")
+    return Event(name, libpfm.perf_terms(code, x86))
+
+
+def openings_for(core: Core, name: str) -> list[Opening]:
+    """For a role or an event, best first: by our tables, by libpfm4, then by perf."""
+    if name in definitions().roles:
+        return openings_for_role(core, name)
+    wanted = parse_event(name)
+    if wanted.pmu in HYBRID_PMUS and wanted.pmu != core.pmu:
+        return []
+    role = core.role_of(wanted)
+    if role and core.events[role].terms:
+        return [encoded(core, core.events[role], role, wanted.scope)]
+    bare = name.removesuffix(f":{wanted.scope}")
+    event = None if wanted.is_generic or wanted.pmu or wanted.code else _from_libpfm(core, bare)
+    return [encoded(core, event, "", wanted.scope) if event else by_name(core, name)]
+
+
+def _check_event(perf: Perf, machine: Machine, metric: str, name: str) -> None:
+    event, known = parse_event(name), [*definitions().roles, ELAPSED]
+    if name in known or event.is_software or event.is_generic or event.code:
+        return
+    if machine.pmus == [] and is_hardware(name) and ("." in name or ":" in name or event.pmu):
+        return  # without a PMU, perf knows none of a vendor's names
+    if any(core.role_of(event) for core in all_cores().values()):
+        return
+    ways = [way for core in cores_of(machine) for way in openings_for(core, name)]
+    selectors = [way.selector for way in ways] if is_hardware(name) else [name]
+    if any(selector != name and ",name=" in selector for selector in selectors):
+        return  # libpfm4 knew it
+    if all(try_events(perf, [selector]) == "unknown" for selector in selectors):
+        known += [each.name for core in cores_of(machine) for each in core.events.values()]
+        raise UsageError(
+            printable(
+                f"{metric}: unknown event '{name}'{nearest(name, [*known, *_COMMON_EVENTS])}"
+            ),
+            "a role, or an event that perf or libpfm4"
+            + ("" if libpfm.is_installed() else " (which is not installed)")
+            + " knows on this CPU; put spaces around a minus sign",
+            f"see `{PROGRAM} list -v` and `perf list`",
+        )
+
+
+def check_events_exist(perf: Perf, machine: Machine, user_metrics: Sequence[UserMetric]) -> None:
+    """A misspelt event stops us now, not after the measurement."""
+    for metric in user_metrics:
+        for name in definition_of(metric).recipes[0].formula.names:
+            _check_event(perf, machine, metric.name, name)

@@ -1,0 +1,140 @@
+"""Metrics, the lines that iodlr's script prints for them, their series, and the raw counts."""
+
+import math
+from collections.abc import Iterator, Sequence
+from string import ascii_lowercase
+from typing import Any
+
+from itlbprof.analysis.metrics import Metric, MetricsReport
+from itlbprof.outputs.document import Block, Column, Section, Table, Text, Value, Verbatim
+from itlbprof.run.counts import Count
+
+_BRIEF_INTERVALS = 120
+
+
+def _plain_number(value: float) -> str:
+    """As bc prints it, for scripts: no exponent and no separators."""
+    decimals = 4 if value == 0 else max(4, 3 - math.floor(math.log10(abs(value))))
+    return f"{value:.{decimals}f}"
+
+
+def iodlr_lines(metric: Metric, first_core: bool) -> Iterator[str]:
+    """Nothing without a value, so that a script finds no number to misread."""
+    label = metric.definition.iodlr
+    if not label or metric.value is None or metric.recipe is None:
+        return
+    suffix = "" if first_core else f"[{metric.pmu}]"
+    letters = {
+        each.role: letter for each, letter in zip(metric.inputs, ascii_lowercase, strict=False)
+    }
+    yield f"FORMULA: {label.removesuffix('%')}{suffix} = {metric.recipe.formula.spelled(letters)}"
+    for position, each in enumerate(metric.inputs):
+        yield f"{'' if position else 'where, ':>16}{letters[each.role]}={each.event}"
+    if metric.reason:
+        yield f"{'':9}{metric.evidence}: {metric.reason}"
+    yield f"{label}{suffix}={_plain_number(metric.value)}"
+
+
+def _by_reason(metrics: Sequence[Metric]) -> dict[str, str]:
+    labels: dict[str, list[str]] = {}
+    for metric in metrics:
+        if metric.reason:
+            labels.setdefault(metric.reason, []).append(metric.label)
+    return {reason: ", ".join(names) for reason, names in labels.items()}
+
+
+def _row(metric: Metric) -> list[Value]:
+    above = metric.threshold is not None and (metric.value or 0) > metric.threshold
+    shares = [each.running_share for each in metric.inputs if each.running_share is not None]
+    notes = [f"above {metric.threshold:g}"] if above else []
+    if min(shares, default=1) < 0.995:
+        notes.append(f"counted {min(shares):.0%} of the time")
+    return [metric.label, metric.value, metric.unit, metric.evidence, ", ".join(notes)]
+
+
+def _metric_blocks(metrics: Sequence[Metric]) -> Iterator[Block]:
+    valued = [metric for metric in metrics if metric.value is not None]
+    if valued:
+        columns = [Column("Metric"), Column("Value", "number")]
+        columns += [Column("Unit"), Column("Evidence"), Column("Note")]
+        yield Table("metrics", columns, [_row(metric) for metric in valued])
+    for reason, labels in _by_reason(valued).items():
+        yield Text(f"{labels}: {reason}.", "muted")
+    for reason, labels in _by_reason([each for each in metrics if each.value is None]).items():
+        yield Text(f"{labels}: unavailable, as {reason}.", "unsure")
+
+
+def _iodlr_section(metrics: Sequence[Metric]) -> Iterator[Section]:
+    first_pmu = next((metric.pmu for metric in metrics if metric.pmu), "")
+    lines = [line for each in metrics for line in iodlr_lines(each, each.pmu in ("", first_pmu))]
+    if lines:
+        yield Section("iodlr", "Formulas", [Verbatim(lines)])
+
+
+def _series_section(report: MetricsReport) -> Iterator[Section]:
+    shown = [metric for metric in report.metrics if metric.series]
+    columns = [Column(metric.label, "number") for metric in shown]
+    series: list[Sequence[float | None]] = [metric.series for metric in shown]
+    if not shown:
+        columns = [Column(event, "number") for event in report.counter_series]
+        series = list(report.counter_series.values())
+    if series and len(report.interval_ends_s) > 1:
+        rows = list(zip(report.interval_ends_s, *series, strict=True))
+        table = Table("intervals", [Column("Time (s)", "number"), *columns], rows, _BRIEF_INTERVALS)
+        yield Section("intervals", "By interval", [table])
+
+
+def _count_row(count: Count) -> list[Value]:
+    named = count.event if count.pmu in count.event else f"{count.event} [{count.pmu}]"
+    value = count.status.replace("_", " ") if count.value is None else count.value
+    return [named, value, count.unit, count.running_share]
+
+
+def _counts_section(report: MetricsReport) -> Iterator[Section]:
+    columns = [
+        Column("Event"),
+        Column("Count", "count"),
+        Column("Unit"),
+        Column("Running", "share"),
+    ]
+    table = Table("counters", columns, [_count_row(count) for count in report.counts])
+    if report.counts:
+        yield Section("counters", "Counters", [table], detail=not report.leads_with_counts)
+
+
+def sections(report: MetricsReport) -> list[Section]:
+    blocks = list(_metric_blocks(report.metrics))
+    return [
+        *([Section("metrics", "Metrics", blocks)] if blocks else []),
+        *_iodlr_section(report.metrics),
+        *_series_section(report),
+        *_counts_section(report),
+    ]
+
+
+def _metric_data(metric: Metric) -> dict[str, Any]:
+    inputs = [
+        {"role": i.role, "event": i.event, "value": i.value, "running_share": i.running_share}
+        for i in metric.inputs
+    ]
+    return {
+        "name": metric.name,
+        "pmu": metric.pmu or None,
+        "value": metric.value,
+        "unit": metric.unit,
+        "evidence": metric.evidence,
+        "formula": metric.formula,
+        "reason": metric.reason or None,
+        "threshold": metric.threshold,
+        "inputs": inputs,
+        "series": metric.series,
+    }
+
+
+def data(report: MetricsReport) -> dict[str, Any]:
+    return {
+        "counters": report.counters,
+        "metrics": [_metric_data(metric) for metric in report.metrics],
+        "interval_ends_s": report.interval_ends_s,
+        "counter_series": report.counter_series,
+    }

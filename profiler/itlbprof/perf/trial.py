@@ -1,0 +1,57 @@
+"""Asks perf whether events count here, on a short-lived process of our own."""
+
+import logging
+import re
+import sys
+from collections.abc import Sequence
+from typing import Literal
+
+from itlbprof.errors import InputError
+from itlbprof.perf.executable import Perf
+from itlbprof.perf.stat_output import parse_stat
+from itlbprof.run.counts import CountStatus
+
+log = logging.getLogger(__name__)
+
+Outcome = CountStatus | Literal["unknown"]  # "unknown": perf could not parse the event
+
+_TURN_S = 0.012  # the kernel rotates groups once a tick, which is at most 10 ms
+_NOT_PINNED = "not pinned"
+_WORKLOAD = f"""
+import os, sys, time
+try:
+    if cpus := list(map(int, sys.argv[2:])):
+        os.sched_setaffinity(0, cpus)
+except OSError:
+    print("{_NOT_PINNED}")
+end = time.process_time() + float(sys.argv[1])
+while time.process_time() < end:
+    pass
+"""
+
+
+def _refusal(complaint: str) -> Outcome:
+    if re.search(r"Access to performance|[Pp]ermission|not permitted", complaint):
+        return "denied"
+    unparsed = re.search(r"syntax error|Bad event|[Uu]nknown|Unable to find", complaint)
+    return "unknown" if unparsed else "not_supported"
+
+
+def try_events(perf: Perf, selectors: Sequence[str], cpus: Sequence[int] = ()) -> Outcome:
+    """ "counted" if all of them were. `cpus` are those of one core type of a hybrid CPU."""
+    seconds = _TURN_S * len(selectors) if len(selectors) > 1 or cpus else 0
+    events = [word for selector in selectors for word in ("-e", selector)]
+    workload = [sys.executable, "-I", "-S", "-c", _WORKLOAD, str(seconds), *map(str, cpus)]
+    done = perf.run("stat", "-x;", *events, "--", *workload)
+    log.debug("%s", done.stderr.rstrip())
+    if done.returncode != 0:
+        return _refusal(done.stderr)
+    try:
+        statuses = {count.status for count in parse_stat(done.stderr, "perf", ";").counting.counts}
+    except InputError:
+        return _refusal(done.stderr)
+    if _NOT_PINNED in done.stdout:  # then a group of the other core type had no chance
+        statuses.discard("not_counted")
+    if "not_supported" in statuses:
+        return "not_supported"
+    return "not_counted" if "not_counted" in statuses else "counted"
