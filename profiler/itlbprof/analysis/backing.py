@@ -58,12 +58,12 @@ def _has_jvm(run: Run) -> bool:
 
 
 def _movable_range(mapping: Mapping, code: CodeObject, huge: int, has_jvm: bool) -> range:
-    """A file moves in whole aligned blocks. Of JIT compilers, only a JVM's has a switch."""
-    if code.kind == "jit" and has_jvm:
-        return range(_ADDRESS_SPACE)
-    if code.kind != "file" or code.name.startswith("["):
+    """Code moves in whole aligned blocks, but a JVM has a switch for all that it compiles."""
+    is_file = code.kind == "file" and not code.name.startswith("[")
+    if not (is_file or code.kind == "jit"):
         return range(0)
-    if mapping.end <= mapping.start:  # its extent was not recorded
+    extent_unknown = mapping.end <= mapping.start
+    if extent_unknown if is_file else has_jvm:
         return range(_ADDRESS_SPACE)
     return whole_blocks(mapping.start, mapping.end, huge)
 

@@ -4,13 +4,19 @@ from collections import Counter
 from dataclasses import dataclass
 from posixpath import basename
 
-from itlbprof.analysis.backing import whole_blocks
 from itlbprof.analysis.findings import Findings
 from itlbprof.run.runtime import RUNTIMES_BY_FILE, Runtime, runtime_of_file
 from itlbprof.run.samples import ObjectKind
 from itlbprof.run.target import Process
 
-KINDS_OF_CODE = ("text", "collapsible", "runtime", "jit", "program", "layout", "runtime-layout")
+KINDS_OF_CODE = (
+    "text", "collapsible", "runtime", "jit", "collapsible-jit", "misaligned", "layout",
+    "runtime-layout",
+)  # fmt: skip
+_ALIGNMENT_OBSTACLES = {"offset_mismatch", "segment_alignment"}
+_COLLAPSE_OBSTACLES = {
+    "offset_mismatch", "file_system", "thp_disabled", "advised_small", "old_kernel",
+}  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -56,27 +62,35 @@ def leading_runtime(findings: Findings, process: Process | None) -> Runtime:
     return Runtime(0, next((name for name in RUNTIMES_BY_FILE if name in seen), ""))
 
 
-def _misaligned_names(findings: Findings) -> set[str]:
-    run, huge = findings.run, findings.backing.sizes.huge
-    files = [(each.name, each) for each in run.pages.regions if each.backing == "file"]
-    mapped = [(run.samples.objects[each.object].name, each) for each in run.samples.mappings]
+def _names_with(findings: Findings, obstacles: set[str]) -> set[str]:
+    objects = findings.pages.objects
+    return {each.name for each in objects if any(o.code in obstacles for o in each.obstacles)}
+
+
+def _mapped_off_alignment(findings: Findings) -> set[str]:
+    """An imported recording has no page survey, but its mappings show as much."""
+    samples, huge = findings.run.samples, findings.backing.sizes.huge
     return {
-        name
-        for name, each in [*files, *((name, each) for name, each in mapped if not each.remapped)]
+        samples.objects[each.object].name
+        for each in samples.mappings
+        if samples.objects[each.object].kind == "file" and not each.remapped
         if each.end - each.start >= huge and (each.start - each.file_offset) % huge
     }
 
 
 def _shares_of_bytes(findings: Findings) -> list[tuple[str, ObjectKind, float, float]]:
-    regions, huge = findings.run.pages.regions, findings.backing.sizes.huge
-    small: Counter[tuple[str, ObjectKind]] = Counter()
-    movable = small.copy()
-    for each in regions:
-        blocks = whole_blocks(each.start, each.end, huge)
-        small[each.name, each.kind] += max(0, each.end - each.start - each.huge_bytes)
-        movable[each.name, each.kind] += max(0, blocks.stop - blocks.start - each.huge_bytes)
-    total = sum(each.end - each.start for each in regions if each.kind == "file") or 1
-    return [(*key, min(1, small[key] / total), min(1, movable[key] / total)) for key in small]
+    objects = findings.pages.objects
+    # A JIT compiler reserves far more than it fills, which would drown the files.
+    total = sum(each.text_bytes for each in objects if each.kind == "file") or 1
+    return [
+        (
+            each.name,
+            each.kind,
+            min(1, (each.text_bytes - each.huge_bytes) / total),
+            min(1, each.movable_bytes / total),
+        )
+        for each in objects
+    ]
 
 
 def _shares(findings: Findings) -> list[tuple[str, ObjectKind, float, float]]:
@@ -90,8 +104,9 @@ def _shares(findings: Findings) -> list[tuple[str, ObjectKind, float, float]]:
 
 
 def find_candidates(findings: Findings) -> list[Candidate]:
-    misaligned = _misaligned_names(findings)
-    barred = misaligned | {r.name for r in findings.run.pages.regions if r.file_thp is False}
+    unmappable = _mapped_off_alignment(findings)
+    misaligned = unmappable | _names_with(findings, _ALIGNMENT_OBSTACLES)
+    barred = unmappable | _names_with(findings, _COLLAPSE_OBSTACLES)
     return [
         Candidate(name, kind, small, movable, name in misaligned, name not in barred)
         for name, kind, small, movable in _shares(findings)
@@ -103,14 +118,16 @@ def shares_by_kind(candidates: list[Candidate], runtime: Runtime) -> dict[str, f
     if not candidates:
         return dict.fromkeys(KINDS_OF_CODE, 0.0) | {"text": 1.0, "runtime": 1.0, "jit": 1.0}
     files = [each for each in candidates if each.kind == "file"]
+    compiled = [each for each in candidates if each.kind == "jit"]
     own = [each for each in files if runtime_of_file(each.name) == runtime.name]
     programs = [each for each in files if not each.is_library]
     return {
         "text": sum(each.movable_share for each in files),
         "collapsible": sum(each.movable_share for each in files if each.collapsible),
         "runtime": sum(each.movable_share for each in own),
-        "jit": sum(each.small_share for each in candidates if each.kind == "jit"),
-        "program": sum(each.small_share for each in programs if each.misaligned),
+        "jit": sum(each.small_share for each in compiled),
+        "collapsible-jit": sum(each.movable_share for each in compiled if each.collapsible),
+        "misaligned": sum(each.small_share for each in programs if each.misaligned),
         "layout": sum(each.small_share for each in programs),
         "runtime-layout": sum(each.small_share for each in own),
     }

@@ -1,6 +1,6 @@
 """Do iTLB stalls matter here? The best evidence that a run has decides."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Literal
 
 from itlbprof.analysis.findings import Findings
@@ -160,19 +160,11 @@ def _by_simulation(findings: Findings) -> Judgement | None:
     return Judgement("cannot_tell", headline, "simulated", worth_trying=worth_trying)
 
 
-def _why_no_stall_share(findings: Findings) -> list[str]:
-    metrics = findings.metrics.metrics
-    reasons = [each.reason for each in metrics if each.name == "itlb_stalls" and each.requested]
-    return [f"The stall share is unavailable: {reason.rstrip('.')}." for reason in reasons[:1]]
-
-
 def judge(findings: Findings) -> Judgement:
     if findings.has_warning("idle_target"):
         return Judgement("cannot_tell", "Cannot tell: the target was idle.", "unavailable")
-    if judgement := _by_stalls(findings) or _by_bound(findings) or _by_simulation(findings):
-        return judgement
-    judgement = _by_walks(findings) or _by_footprint(findings)
-    if judgement is None:
-        headline = "Cannot tell: this run has no measure of iTLB stalls."
-        judgement = Judgement("cannot_tell", headline, "unavailable")
-    return replace(judgement, reasons=[*_why_no_stall_share(findings), *judgement.reasons])
+    for basis in (_by_stalls, _by_bound, _by_simulation, _by_walks, _by_footprint):
+        if judgement := basis(findings):
+            return judgement
+    headline = "Cannot tell: this run has no measure of iTLB stalls."
+    return Judgement("cannot_tell", headline, "unavailable")

@@ -121,6 +121,7 @@ def _facts(findings: Findings, runtime: Runtime, candidates: list[Candidate]) ->
         "guest": machine.is_guest,
         "x86_64": machine.architecture in ("x86_64", ""),
         "thp-never": machine.thp.get("enabled") == "never",
+        "thp-disabled": runtime.pid in run.pages.thp_disabled_pids,
         "misaligned": any(each.misaligned and not each.is_library for each in notable),
         "obstacles": any(each.kind == "file" and not each.collapsible for each in notable),
         "scattered": _is_scattered(findings),

@@ -33,8 +33,8 @@ def _movable_share(findings: Findings, situation: Situation) -> float:
     """Without samples, all stalls might be in movable code, if there is any."""
     if findings.profile:
         return findings.profile.movable_share
-    jit = situation.shares["jit"] if situation.runtime.name in ("jvm", "openj9") else 0
-    return float(situation.shares["text"] + jit > 0)
+    jit = "jit" if situation.runtime.name in ("jvm", "openj9") else "collapsible-jit"
+    return float(situation.shares["text"] + situation.shares[jit] > 0)
 
 
 def _where_code_runs(profile: ProfileReport) -> str:
@@ -45,13 +45,14 @@ def _where_code_runs(profile: ProfileReport) -> str:
     return f"{huge} of the samples are on huge pages, and {movable} more could move there."
 
 
-def _prospects(findings: Findings, ceiling: float | None, situation: Situation) -> Iterator[str]:
+def _prospects(findings: Findings, ceiling: float | None) -> Iterator[str]:
     profile = findings.profile
     if profile:
         yield _where_code_runs(profile)
-        if situation.shares["jit"] >= _MUCH_JIT and situation.runtime.name not in ("jvm", "openj9"):
-            share = percent(situation.shares["jit"], 0)
-            yield f"{share} are in JIT code, which this runtime has no switch to move."
+        compiled = [each for each in profile.objects if each.kind == "jit"]
+        stuck = sum(o.share * (1 - (o.huge_share or 0)) - o.movable_share for o in compiled)
+        if stuck >= _MUCH_JIT:
+            yield f"{percent(stuck, 0)} are in JIT code that no remedy can move."
     if ceiling is None:
         return
     if profile is None:
@@ -80,7 +81,7 @@ def reach_verdict(findings: Findings) -> Verdict:
     stalls, reasons = judgement.stall_share, list(judgement.reasons)
     ceiling = None if stalls is None else stalls * _movable_share(findings, situation)
     if judgement.worth_trying or ceiling:
-        reasons += _prospects(findings, ceiling, situation)
+        reasons += _prospects(findings, ceiling)
     return Verdict(
         judgement.outcome,
         judgement.headline,

@@ -37,7 +37,6 @@ _SETTINGS = {
     "--use-largepages": r"--use[-_]largepages[= \0](on|silent)",
     "-XX:+UseTransparentHugePages": r"-XX:\+UseTransparentHugePages",
     "-XX:+UseLargePages": r"-XX:\+UseLargePages",
-    "-XX:ReservedCodeCacheSize": r"-XX:ReservedCodeCacheSize=",
     "-Xlp:codecache": r"-Xlp(:codecache|[ \0])",
     "opcache.huge_code_pages": r"opcache\.huge_code_pages=(1|[Oo]n|true)",
     "glibc.elf.thp": r"glibc\.elf\.thp=1",
