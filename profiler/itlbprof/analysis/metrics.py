@@ -9,6 +9,7 @@ from itlbprof.analysis.metrics_cores import CoreCounts, split_by_core, tables_fo
 from itlbprof.analysis.metrics_doubts import count_doubts
 from itlbprof.analysis.metrics_inputs import Inputs
 from itlbprof.analysis.metrics_values import Input, Metric, compute, unavailable, with_series
+from itlbprof.engine.catalogue import live_recipe
 from itlbprof.engine.definitions import ALL, DEFAULT_METRIC, definitions
 from itlbprof.engine.model import MetricDefinition
 from itlbprof.engine.openings import is_hardware
@@ -97,7 +98,7 @@ class _CoreEvaluator:
         return unavailable(metric, self._part, reasons.explain(metric, self._part, self._run))
 
     def supports(self, metric: MetricDefinition) -> bool:
-        return any(reasons.supported_recipe(each.core, metric) for each in self._part.readings)
+        return any(live_recipe(each.core, metric) for each in self._part.readings)
 
 
 def _is_software(metric: MetricDefinition) -> bool:

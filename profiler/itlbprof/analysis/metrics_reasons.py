@@ -4,39 +4,16 @@ from collections.abc import Sequence
 
 from itlbprof.analysis.metrics_cores import CoreCounts
 from itlbprof.analysis.metrics_inputs import Inputs, Source
+from itlbprof.engine.catalogue import live_recipe, why_absent
 from itlbprof.engine.definitions import definitions
 from itlbprof.engine.event_names import CLOCKS
-from itlbprof.engine.model import ELAPSED, Core, MetricDefinition, Recipe
+from itlbprof.engine.model import ELAPSED, MetricDefinition, Recipe
 from itlbprof.engine.openings import is_hardware
 from itlbprof.run.counts import Count
 from itlbprof.run.records import Run
 
 IDLE = "the target was idle"
 OTHER_CORE_TYPE = "the target never ran on this core type"
-
-
-def missing_roles(core: Core, recipe: Recipe) -> list[str]:
-    roles = definitions().roles
-    return [name for name in recipe.formula.names if name in roles and name not in core.events]
-
-
-def supported_recipe(core: Core, metric: MetricDefinition) -> Recipe | None:
-    """The formula that a live measurement on this core would use."""
-    for recipe in core.recipes_for(metric):
-        events = [core.events[name] for name in recipe.formula.names if name in core.events]
-        opens = not core.has_table or all(event.terms for event in events)
-        if opens and not missing_roles(core, recipe):
-            return recipe
-    return None
-
-
-def absence(core: Core, metric: MetricDefinition) -> str:
-    recipes = core.recipes_for(metric)
-    if not core.has_table:
-        return "it needs a table for the CPU"
-    if not recipes:
-        return f"{core.name} has no formula for it"
-    return f"{core.name} has no event for {definitions().roles[missing_roles(core, recipes[0])[0]]}"
 
 
 def _is_idle(sources: Sequence[Source]) -> bool:
@@ -104,11 +81,11 @@ def explain(metric: MetricDefinition, part: CoreCounts, run: Run) -> str:
     """For a metric that no formula found all of its inputs for."""
     inputs = part.readings[0]
     recipes = inputs.core.recipes_for(metric)
-    recipe = supported_recipe(inputs.core, metric)
+    recipe = live_recipe(inputs.core, metric)
     hidden = any(each.count.status == "hidden" for each in part.sources)
     on_core = not recipes or any(map(is_hardware, recipes[0].formula.names))
     if recipe is None and part.cpu_known:
-        absent = absence(inputs.core, metric)
+        absent = why_absent(inputs.core, metric)
         return f"{_no_counters(run)}, and {absent}" if hidden else absent
     if on_core and hidden:
         return _no_counters(run)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from itlbprof.analysis import metrics_reasons as reasons
 from itlbprof.analysis.metrics_cores import CoreCounts
 from itlbprof.analysis.metrics_inputs import Inputs, Source
+from itlbprof.engine.catalogue import live_recipe
 from itlbprof.engine.definitions import definitions
 from itlbprof.engine.model import ELAPSED, MetricDefinition, Recipe
 from itlbprof.run.notice import Evidence
@@ -55,7 +56,7 @@ class Metric:
 
 def unavailable(metric: MetricDefinition, part: CoreCounts, reason: str) -> Metric:
     core = part.readings[0].core
-    recipe = reasons.supported_recipe(core, metric) if part.cpu_known else None
+    recipe = live_recipe(core, metric) if part.cpu_known else None
     formula = metric.recipes[0].formula.text if metric.recipes else ""
     if recipe:
         formula = recipe.formula.spelled(core.event_names if core.has_table else {})

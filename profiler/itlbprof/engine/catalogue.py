@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from itlbprof.engine.definitions import definitions
 from itlbprof.engine.event_names import CLOCKS, HYBRID_PMUS, parse_event
-from itlbprof.engine.model import GENERIC, Core
+from itlbprof.engine.model import GENERIC, Core, MetricDefinition, Recipe
 from itlbprof.engine.schema import nearest
 from itlbprof.engine.tables import all_cores
 from itlbprof.errors import UsageError
@@ -106,6 +106,27 @@ def cores_of(machine: Machine) -> list[Core]:
         return present
     # Arm's PMU has many names, and a hybrid model without E-cores calls its one PMU `cpu`.
     return [replace(cores[0], pmu=pmus[0])] if len(pmus) == 1 else cores
+
+
+def _missing_roles(core: Core, recipe: Recipe) -> list[str]:
+    roles = [name for name in recipe.formula.names if name in definitions().roles]
+    opened = [role for role, event in core.events.items() if event.terms or not core.has_table]
+    return [role for role in roles if role not in opened]
+
+
+def live_recipe(core: Core, metric: MetricDefinition) -> Recipe | None:
+    """The formula that a measurement on this core uses, if the core has the events for one."""
+    return next((each for each in core.recipes_for(metric) if not _missing_roles(core, each)), None)
+
+
+def why_absent(core: Core, metric: MetricDefinition) -> str:
+    """For a metric that has no `live_recipe`."""
+    if not core.has_table:
+        return "it needs a table for this CPU"
+    if recipes := core.recipes_for(metric):
+        counted = definitions().roles[_missing_roles(core, recipes[0])[0]]
+        return f"{core.name} has no event for {counted}"
+    return f"{core.name} has no formula for it"
 
 
 def sample_meaning(event: str, machine: Machine) -> SampleMeaning:

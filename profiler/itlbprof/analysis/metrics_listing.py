@@ -1,0 +1,71 @@
+"""What each metric means on a CPU, before anything is measured."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from itlbprof.engine.catalogue import cores_of, cpu_names, live_recipe, why_absent
+from itlbprof.engine.definitions import ALL, definitions
+from itlbprof.engine.model import Core, MetricDefinition
+from itlbprof.engine.selection import select_metrics
+from itlbprof.run.counts import UserMetric
+from itlbprof.run.machine import Machine
+from itlbprof.run.notice import Evidence, Notice
+
+
+@dataclass(frozen=True)
+class ListedMetric:
+    definition: MetricDefinition
+    evidence: Evidence  # at best: where the counters work
+    formula: str
+    reason: str
+    threshold: float | None
+    roles: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class ListedCore:
+    core: Core
+    metrics: list[ListedMetric]
+
+
+@dataclass(frozen=True)
+class MetricListing:
+    cores: list[ListedCore]
+    sets: dict[str, list[str]]
+    cpu_names: list[str]
+    warnings: list[Notice] = field(default_factory=list)
+
+
+def list_metric(core: Core, metric: MetricDefinition) -> ListedMetric:
+    threshold = core.thresholds.get(metric.name, metric.threshold)
+    recipe = live_recipe(core, metric)
+    if recipe is None:
+        return ListedMetric(metric, "unavailable", "", why_absent(core, metric), threshold)
+    roles = tuple(name for name in recipe.formula.names if name in core.events)
+    doubts = [recipe.approximation, *(core.events[role].proxy for role in roles)]
+    if roles and not core.has_table:
+        doubts.append("the events are perf's choice")
+    reason = "; ".join(filter(None, doubts))
+    formula = recipe.formula.spelled(core.event_names)
+    evidence: Evidence = "approximated" if reason else "counted"
+    return ListedMetric(metric, evidence, formula, reason, threshold, roles)
+
+
+def _notices(machine: Machine, cores: Sequence[Core]) -> list[Notice]:
+    notices = []
+    if not cores[0].has_table:
+        text = "This CPU has no table. perf's own event names are tried, then its generic events."
+        notices.append(Notice("unknown_cpu", text))
+    if machine.pmus == []:
+        text = "This machine exposes no hardware counters, so only software events count here."
+        notices.append(Notice("no_pmu", text))
+    return notices
+
+
+def list_metrics(
+    machine: Machine, names: Sequence[str], user_metrics: Sequence[UserMetric]
+) -> MetricListing:
+    metrics = [each.metric for each in select_metrics(names or [ALL], user_metrics)]
+    cores = cores_of(machine)
+    listed = [ListedCore(core, [list_metric(core, metric) for metric in metrics]) for core in cores]
+    return MetricListing(listed, dict(definitions().sets), cpu_names(), _notices(machine, cores))
