@@ -11,6 +11,7 @@ def import_stat(text: str, source: str) -> Run:
     return Run(
         target=Target(command=output.command, source=source),
         elapsed_s=output.elapsed_s,
+        elapsed_relative_error=output.elapsed_relative_error,
         # Beside -a or -p, perf's command is nearly always a sleep.
         fixed_window=output.attached or is_sleep,
         counting=output.counting,

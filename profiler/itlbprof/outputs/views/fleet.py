@@ -1,0 +1,144 @@
+"""Many runs, ranked by host and by binary."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+from itlbprof.analysis.fleet import WORTHWHILE_CEILING, BinaryRow, FleetReport, HostRow
+from itlbprof.outputs.document import Column, Section, Table, Text, Value
+from itlbprof.wording import number, percent, plural
+
+_BRIEF_ROWS = 15
+_BUILD_ID_DIGITS = 12
+_COUNTED = {
+    "ceiling_cpus": Column("CPUs to win", "number"),
+    "ceiling": Column("Ceiling", "share"),
+    "stall_share": Column("Stalled", "share"),
+    "walk_mpki": Column("Walk MPKI", "number"),
+}
+_SAMPLED = {
+    "sample_share": Column("Samples", "share"),
+    "movable_cpus": Column("Movable CPUs", "number"),
+    "movable_share": Column("Movable", "share"),
+    "huge_share": Column("On huge", "share"),
+    "hot_pages": Column("Hot pages", "count"),
+}
+_LEGEND = (
+    "Ceiling: the share of cycles stalled in code that can move to huge pages; expect less. "
+    "CPUs to win: the ceiling times the busy CPUs. Movable: sampled on small pages that a huge "
+    "one could replace. Hot pages: the small pages that hold 90% of the samples."
+)
+
+
+def title(fleet: FleetReport) -> str:
+    return f"{plural(len(fleet.runs), 'run')} from {plural(len(fleet.hosts), 'host')}"
+
+
+def _headline(fleet: FleetReport) -> Text:
+    first = fleet.hosts[0]
+    ceiling, cpus = first.stake.ceiling, first.stake.ceiling_cpus
+    if ceiling is None:
+        text = (
+            f"No stall count shows a gain. {first.name} is the first to test, by the walks and "
+            "samples that its runs have; `experiment` gives the proof."
+        )
+        if not (first.stake.walk_mpki or first.stake.movable_share):
+            text = "Cannot tell: no run shows stalls, page walks or code that could move."
+        return Text(text, "unsure")
+    if ceiling < WORTHWHILE_CEILING:
+        return Text(
+            f"Huge pages could win under {percent(WORTHWHILE_CEILING, 0)} on every host.", "good"
+        )
+    amount = f", or {number(cpus, 2)} CPUs" if cpus else ""
+    return Text(
+        f"Huge pages would pay most on {first.name}: at most {percent(ceiling)} of its cycles"
+        f"{amount} ({first.stake.evidence}).",
+        "bad",
+    )
+
+
+def _table(
+    key: str,
+    rows: Sequence[HostRow] | Sequence[BinaryRow],
+    names: dict[Column, list[Value]],
+    details: dict[Column, list[Value]],
+) -> Table:
+    """A figure that no row has is left out."""
+
+    def figures(columns: dict[str, Column]) -> dict[Column, list[Value]]:
+        found = {
+            column: [getattr(row.stake, name) for row in rows] for name, column in columns.items()
+        }
+        return {column: cells for column, cells in found.items() if set(cells) != {None}}
+
+    evidence: dict[Column, list[Value]] = {
+        Column("Stall evidence"): [row.stake.evidence for row in rows]
+    }
+    table = names | figures(_COUNTED) | evidence | figures(_SAMPLED) | details
+    return Table(key, list(table), list(zip(*table.values(), strict=True)), _BRIEF_ROWS)
+
+
+def _hosts_table(hosts: Sequence[HostRow]) -> Table:
+    names: dict[Column, list[Value]] = {
+        Column("Host"): [host.name for host in hosts],
+        Column("Runs", "count"): [host.runs for host in hosts],
+        Column("Verdict"): [host.outcome.replace("_", " ") for host in hosts],
+    }
+    sources: list[Value] = [host.source for host in hosts]
+    return _table(
+        "hosts",
+        hosts,
+        names,
+        {} if sources == names[Column("Host")] else {Column("Open first"): sources},
+    )
+
+
+def _binaries_table(rows: Sequence[BinaryRow]) -> Table:
+    names: dict[Column, list[Value]] = {
+        Column("Binary"): [row.binary.name for row in rows],
+        Column("Build id"): [row.binary.build_id[:_BUILD_ID_DIGITS] or "-" for row in rows],
+        Column("Hosts", "count"): [row.hosts for row in rows],
+    }
+    return _table("binaries", rows, names, {})
+
+
+def sections(fleet: FleetReport) -> list[Section]:
+    found = [
+        Section("verdict", "Where huge pages would pay most", [_headline(fleet)]),
+        Section("hosts", "By host", [_hosts_table(fleet.hosts), Text(_LEGEND, "muted")]),
+    ]
+    if fleet.binaries:
+        note = "Shares are of the runs that a binary is in. Its CPUs are summed over hosts."
+        blocks = (_binaries_table(fleet.binaries), Text(note, "muted"))
+        found.append(Section("binaries", "By binary", blocks))
+    return found
+
+
+def _figures(row: HostRow | BinaryRow, *unused: str) -> dict[str, Any]:
+    return {name: value for name, value in asdict(row.stake).items() if name not in unused}
+
+
+def data(fleet: FleetReport) -> dict[str, Any]:
+    hosts = [
+        {
+            "name": host.name,
+            "cpu": host.cpu or None,
+            "runs": host.runs,
+            "verdict": host.outcome,
+            "source": host.source,
+            **_figures(host, "sample_share"),
+        }
+        for host in fleet.hosts
+    ]
+    binaries = [
+        {
+            "name": row.binary.name,
+            "build_id": row.binary.build_id or None,
+            "path": row.binary.path or None,
+            "hosts": row.hosts,
+            "runs": row.runs,
+            **_figures(row, "walk_mpki", "busy_cpus"),
+        }
+        for row in fleet.binaries
+    ]
+    return {"runs": len(fleet.runs), "hosts": hosts, "binaries": binaries}
