@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from itlbprof.perf.data_header import _canonical_cpu_id
+from itlbprof.perf.data_header import canonical_cpu_id
 from itlbprof.run.machine import Machine
 
 _FACT = re.compile(r"# ([a-z ]{1,20}?) *: (.*)")
@@ -46,7 +46,7 @@ def _machine(facts: dict[str, str]) -> Machine:
     return Machine(
         hostname=facts.get("hostname", ""),
         architecture=facts.get("arch", ""),
-        cpu_id=_canonical_cpu_id(facts.get("cpuid", "")),
+        cpu_id=canonical_cpu_id(facts.get("cpuid", "")),
         cpu_model=facts.get("cpudesc", ""),
         cpu_count=int(cpus[0]) if cpus else None,
         memory_bytes=int(memory_kib[0]) << 10 if memory_kib else None,

@@ -10,6 +10,7 @@ import os
 import struct
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import islice, product
 from typing import NamedTuple
 
 from itlbprof.symbols.elf import Elf, Segment, as_elf, open_elf
@@ -23,6 +24,7 @@ _PROBES, _PROBE_BYTES = 9, 256
 _AT_PHDR = 3
 
 ElfOf = Callable[[MapEntry], Elf | None]
+SegmentsOf = Callable[[MapEntry], list[Segment]]
 
 
 class TextOwner(NamedTuple):
@@ -55,10 +57,10 @@ def _biases(anchor: MapEntry, segments: list[Segment]) -> list[int]:
     return [anchor.start - anchor.offset + each.offset - each.address for each in holding[:4]]
 
 
-def _placements(copy: MapEntry, anchor: MapEntry, elf: Elf) -> Iterator[TextOwner]:
+def _placements(copy: MapEntry, anchor: MapEntry, segments: list[Segment]) -> Iterator[TextOwner]:
     """The parts of `copy` that would be text, for each place where the ELF may be loaded."""
-    for bias in _biases(anchor, elf.segments):
-        for text in (each for each in elf.segments if each.executable):
+    for bias in _biases(anchor, segments):
+        for text in [each for each in segments if each.executable][:16]:
             first = bias + text.address
             start = max(copy.start, first & -_PAGE)
             end = min(copy.end, first + text.file_size + _PAGE - 1 & -_PAGE)
@@ -74,33 +76,38 @@ def _fits(copy: MapEntry, owner: TextOwner) -> bool:
     )
 
 
-def _between_pieces(copy: MapEntry, anchors: Sequence[MapEntry]) -> TextOwner | None:
-    """Without the ELF: a copy inside a mapping of text, or filling a hole in one."""
+def _among_pieces(copy: MapEntry, anchors: Sequence[MapEntry]) -> Iterator[TextOwner]:
+    """Needs no ELF: a copy that lies over a mapping of text, or fills a hole in one."""
     pieces = [each for each in anchors if each.executable]
-    for before in pieces:
-        for after in pieces:
-            if (
-                (before.path, before.start - before.offset)
-                == (after.path, after.start - after.offset)
-                and before.start <= copy.start <= before.end
-                and after.start <= copy.end <= after.end
-            ):
-                offset = before.offset + copy.start - before.start
-                return TextOwner(copy.start, copy.end, offset, before)
-    return None
+    for before, after in product(pieces, pieces):
+        if (
+            (before.path, before.start - before.offset) == (after.path, after.start - after.offset)
+            and before.start <= copy.start <= before.end
+            and after.start <= copy.end <= after.end
+        ):
+            yield TextOwner(copy.start, copy.end, before.offset + copy.start - before.start, before)
 
 
-def likely_owner(copy: MapEntry, anchors: Sequence[MapEntry], elf_of: ElfOf) -> TextOwner | None:
-    """Judge by addresses alone, from the file mappings that are, or were, around `copy`."""
-    anchors = [each for each in anchors if each.file_path != copy.file_path]
-    if owner := _between_pieces(copy, anchors):
-        return owner
+def _by_segments(
+    copy: MapEntry, anchors: Sequence[MapEntry], segments_of: SegmentsOf
+) -> Iterator[TextOwner]:
     for anchor in sorted(anchors, key=lambda each: not each.executable):
-        if elf := elf_of(anchor):
-            for owner in _placements(copy, anchor, elf):
-                if _fits(copy, owner):
-                    return owner
-    return None
+        for owner in _placements(copy, anchor, segments_of(anchor)):
+            if _fits(copy, owner):
+                yield owner
+
+
+def likely_owners(
+    copy: MapEntry, anchors: Sequence[MapEntry], segments_of: SegmentsOf
+) -> Iterator[TextOwner]:
+    """Judged by addresses alone, from the files mapped around or under `copy`. Best first."""
+    anchors = [each for each in anchors if each.file_path != copy.file_path]
+    yield from _among_pieces(copy, anchors)
+    yield from _by_segments(copy, anchors, segments_of)
+
+
+def is_huge_aligned(copy: MapEntry) -> bool:
+    return copy.start % _HUGE_PAGE == 0
 
 
 def _copies(maps: Sequence[MapEntry]) -> Iterator[tuple[MapEntry, list[MapEntry]]]:
@@ -136,11 +143,21 @@ def _opened_once(opener: ElfOf) -> Iterator[ElfOf]:
         close_all()
 
 
+def _unconfirmed(
+    copies: Iterable[tuple[MapEntry, list[MapEntry]]], elf_of: ElfOf
+) -> list[TextOwner]:
+    def segments_of(entry: MapEntry) -> list[Segment]:
+        elf = elf_of(entry)
+        return elf.segments if elf else []
+
+    best = (islice(likely_owners(copy, near, segments_of), 1) for copy, near in copies)
+    return [owner for owners in best for owner in owners]
+
+
 def owners_in_maps(maps: Sequence[MapEntry], opener: ElfOf = lambda _: None) -> list[TextOwner]:
     """Remapped text in a list of mappings alone. More is found if `opener` supplies the ELFs."""
     with _opened_once(opener) as elf_of:
-        owners = (likely_owner(copy, anchors, elf_of) for copy, anchors in _copies(maps))
-        return [owner for owner in owners if owner]
+        return _unconfirmed(_copies(maps), elf_of)
 
 
 def open_source(pid: int, entry: MapEntry) -> Elf | None:
@@ -184,7 +201,7 @@ def _confirmed(
     found: list[TextOwner] = []
     for anchor in anchors:
         if elf := elf_of(anchor):
-            for owner in _placements(copy, anchor, elf):
+            for owner in _placements(copy, anchor, elf.segments):
                 is_new = all(owner.end <= each.start or each.end <= owner.start for each in found)
                 if is_new and _holds(memory, owner, elf):
                     found.append(owner._replace(confirmed=True))
@@ -196,20 +213,12 @@ def text_owners(pid: int, maps: Sequence[MapEntry] | None = None) -> list[TextOw
     copies = list(_copies(read_maps(pid) if maps is None else maps))
     if not copies:
         return []
-    program = _executable_anchor(pid)
+    for program in _executable_anchor(pid):
+        copies = [(copy, near + [program] * (copy.path != program.path)) for copy, near in copies]
     with _opened_once(lambda entry: open_source(pid, entry)) as elf_of:
         memory = open_regular(f"/proc/{pid}/mem")
         if memory is None:
-            likely = (likely_owner(copy, near + program, elf_of) for copy, near in copies)
-            return [owner for owner in likely if owner]
+            return _unconfirmed(copies, elf_of)
         with memory:
-            return [
-                owner
-                for copy, near in copies
-                for owner in _confirmed(
-                    memory.fileno(),
-                    copy,
-                    [a for a in near + program if a.path != copy.path],
-                    elf_of,
-                )
-            ]
+            found = (_confirmed(memory.fileno(), copy, near, elf_of) for copy, near in copies)
+            return [owner for owners in found for owner in owners]

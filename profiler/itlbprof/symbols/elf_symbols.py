@@ -1,0 +1,113 @@
+"""Names addresses from an ELF's symbol tables."""
+
+import sys
+from array import array
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from itertools import compress, count
+from operator import not_
+
+from itlbprof.symbols.elf import ET_REL, SHT_SYMTAB, Elf, Section, c_string
+from itlbprof.symbols.spans import Symbol, claims, hits
+
+_NOTYPE, _FUNC, _IFUNC = 0, 2, 10
+_GLOBAL, _WEAK = 1, 2
+_EM_ARM = 40
+_LONGEST_NAME = 1 << 16
+_SEARCH_TABLE = b"\x01\x1b\x03\x3b"  # the one form of .eh_frame_hdr that linkers write
+
+
+class SymbolTable:
+    """One table, in columns. Only the rows that hold a sampled address are ever looked at."""
+
+    def __init__(self, elf: Elf, section: Section) -> None:
+        self._elf = elf
+        self.complete = section.kind == SHT_SYMTAB
+        self._names = elf.content(elf.sections[section.link])
+        self._row_bytes = 24 if elf.wide else 16
+        content = elf.content(section)
+        self._content = content[: len(content) - len(content) % self._row_bytes]
+        self._name_offsets = self._column("I", 0)
+        self._infos = self._column("B", 4 if elf.wide else 12)
+        self._homes = self._column("H", 6 if elf.wide else 14)
+        self.starts = self._column("Q", 8) if elf.wide else self._column("I", 4)
+        self.sizes = self._column("Q", 16) if elf.wide else self._column("I", 8)
+        if elf.machine == _EM_ARM:  # the low bit marks Thumb code
+            self.starts = array("Q", (each & ~1 for each in self.starts))
+
+    def _column(self, code: str, offset: int) -> Sequence[int]:
+        cells = array(code, self._content)
+        column = cells[offset // cells.itemsize :: self._row_bytes // cells.itemsize]
+        if (self._elf.order == "<") != (sys.byteorder == "little"):
+            column.byteswap()
+        return column
+
+    def name(self, row: int) -> str:
+        known = row < len(self._name_offsets)
+        return c_string(self._names, self._name_offsets[row], _LONGEST_NAME) if known else ""
+
+    def address_of(self, name: str) -> int:
+        """0 if there is no such symbol."""
+        rows = range(len(self.starts))
+        return next((self.starts[row] for row in rows if self.name(row) == name), 0)
+
+    def _home(self, row: int) -> Section | None:
+        """The section of a row that stands for code."""
+        sections, index = self._elf.sections, self._homes[row]
+        if self._infos[row] & 15 not in (_NOTYPE, _FUNC, _IFUNC) or not 0 < index < len(sections):
+            return None
+        home = sections[index]
+        placed = self._elf.type != ET_REL or home.name == ".text"  # a module begins with its .text
+        return home if home.executable and placed else None
+
+    def is_code(self, row: int) -> bool:
+        return self._home(row) is not None and not self.name(row).startswith(("$", ".L"))
+
+    def rank(self, row: int) -> tuple[int, bool, bool, int, int]:
+        """Smaller is better: the innermost symbol, and among aliases the one that perf picks."""
+        name, binding = self.name(row), self._infos[row] >> 4
+        underscores = len(name) - len(name.lstrip("_"))
+        return self.sizes[row], binding == _WEAK, binding != _GLOBAL, underscores, -len(name)
+
+    def sizeless(self, function_starts: Sequence[int]) -> Iterator[tuple[int, int]]:
+        """Assembly often gives no size. Such a symbol reaches to whatever begins next."""
+        rows = [row for row in compress(count(), map(not_, self.sizes)) if self.is_code(row)]
+        edges = sorted([*self.starts, *function_starts, 2**64]) if rows else []
+        for row in rows:
+            start, home = self.starts[row], self._home(row)
+            if home and home.address <= start < home.address + home.size:
+                yield row, min(edges[bisect_right(edges, start)], home.address + home.size) - start
+
+
+def symbol_tables(elf: Elf, kind: int) -> list[SymbolTable]:
+    sections = [each for each in elf.sections if each.kind == kind][:1]
+    return [SymbolTable(elf, each) for each in sections if each.link < len(elf.sections)]
+
+
+def unwound_function_starts(elf: Elf) -> list[int]:
+    """Where functions begin according to the unwinder's index, which outlives their symbols."""
+    section = elf.section(".eh_frame_hdr")
+    content = elf.content(section)
+    if section is None or not content.startswith(_SEARCH_TABLE):
+        return []
+    return [section.address + row[0] for row in elf.unpack_all("i4x", content[12:])]
+
+
+def _best(table: SymbolTable, size: int, found: list[tuple[int, int, int]]) -> list[Symbol | None]:
+    found = sorted((hit for hit in found if table.is_code(hit[0])), key=lambda h: table.rank(h[0]))
+    ranked = ((Symbol(table.name(row), table.sizes[row]), *span) for row, *span in found)
+    return [each[0] if each and each[0].name else None for each in claims(size, ranked)]
+
+
+def sized_symbols(table: SymbolTable, addresses: Sequence[int]) -> list[Symbol | None]:
+    return _best(table, len(addresses), hits(addresses, table.starts, table.sizes))
+
+
+def sizeless_symbols(
+    table: SymbolTable, addresses: Sequence[int], function_starts: Sequence[int]
+) -> list[Symbol | None]:
+    reaches = list(table.sizeless(function_starts))
+    found = hits(addresses, [table.starts[row] for row, _ in reaches], (r for _, r in reaches))
+    return _best(
+        table, len(addresses), [(reaches[at][0], first, last) for at, first, last in found]
+    )

@@ -1,0 +1,37 @@
+"""Writes the symbols of remapped text as a perf map, so that other profilers can name it."""
+
+from collections.abc import Iterator, Sequence
+
+from itlbprof.symbols.binary import all_tables, name_addresses
+from itlbprof.symbols.demangle import demangle
+from itlbprof.symbols.elf import Elf
+from itlbprof.symbols.remapped import TextOwner, open_source, text_owners
+from itlbprof.system.namespaces import Root
+from itlbprof.wording import printable
+
+
+def _lines(owner: TextOwner, elf: Elf, roots: Sequence[Root]) -> Iterator[str]:
+    tables = all_tables(elf, owner.path, roots)
+    length = owner.end - owner.start
+    for text in elf.segments:
+        if text.executable and -text.file_size < text.offset - owner.offset < length:
+            first = owner.offset - text.offset + text.address
+            inside = {s for table in tables for s in table.starts if first <= s < first + length}
+            starts = sorted(inside | {first})  # a function may begin before the copy does
+            named = name_addresses(elf, tables, starts)
+            for start, following in zip(starts, [*starts[1:], first + length], strict=True):
+                if symbol := named.get(start):
+                    size = min(symbol.size or length, following - start)
+                    name = printable(demangle(symbol.name))
+                    yield f"{owner.start + start - first:x} {size:x} {name}\n"
+
+
+def remapped_perf_map(pid: int) -> bytes:
+    """Empty if the process has no remapped text, or none with symbols."""
+    lines: list[str] = []
+    with Root() as host, Root.of_process(pid) or Root() as root:
+        for owner in text_owners(pid):
+            if elf := open_source(pid, owner.source):
+                with elf:
+                    lines += _lines(owner, elf, [root, host])
+    return "".join(lines).encode()
