@@ -1,5 +1,5 @@
-// The files of this folder are joined into one module. They share function declarations,
-// and start.js, which comes last, calls them. Names from a run only ever become textContent.
+// The files of this folder are joined into one module. They share their declarations,
+// and start.js, which comes last, sets them going. Names from a run only ever become textContent.
 
 function element(tag, properties = {}, ...children) {
   const made = Object.assign(document.createElement(tag), properties);

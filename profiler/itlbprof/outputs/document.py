@@ -24,6 +24,8 @@ class Presentation:
 class Text:
     text: str
     tone: ValueKind = Literal["text", "count", "number", "share", "bytes"]
+
+
 Tone = "plain"
 
 

@@ -2,23 +2,26 @@
 
 import base64
 import hashlib
-from importlib import resources
+from importlib import import_module, resources
+from typing import cast
 
 from jinja2 import Environment, FunctionLoader, StrictUndefined
 from markupsafe import Markup
 
 from itlbprof import __version__, wording
 from itlbprof.outputs.document import Presentation
-from itlbprof.outputs.html.page import Page, panels_of
+from itlbprof.outputs.html.page import Figure, Page, Panel, panels_of
 from itlbprof.outputs.html.plot import draw
 from itlbprof.outputs.html.table import listing_of, shortened
 from itlbprof.outputs.views import Result, view_of
 
 _TEMPLATES = resources.files("itlbprof.templates")
+# These add figures to their view's sections. Any other result is its sections alone.
+_OWN_PAGE_OF_RESULT = {"Report": "report", "ComparisonReport": "comparison"}
 
 
 def _bundle(folder: str, suffix: str) -> Markup:
-    files = sorted((_TEMPLATES / folder).iterdir(), key=lambda file: file.name)
+    files = sorted((_TEMPLATES / folder).iterdir(), key=lambda f: (f.name == "start.js", f.name))
     return Markup("\n".join(f.read_text("utf-8") for f in files if f.name.endswith(suffix)))
 
 
@@ -37,15 +40,20 @@ def _environment() -> Environment:
 
 
 def _page_of(result: Result) -> Page:
+    if module := _OWN_PAGE_OF_RESULT.get(type(result).__name__):
+        return cast(Page, import_module(f"{__name__}.{module}").page_of(result))
     view = view_of(result)
     return Page(view.title(result), panels_of(view.sections(result)))
 
 
 def render(result: Result, presentation: Presentation) -> bytes:
-    script = _bundle("scripts", ".js")
+    page, script = _page_of(result), _bundle("scripts", ".js")
+    if result.warnings:
+        warnings = Figure("warnings", warnings=result.warnings)
+        page.insert_before(["machine"], Panel("warnings", "Warnings", [warnings]))
     template = _environment().get_template("page.html")
     text = template.render(
-        page=_page_of(result),
+        page=page,
         warnings=result.warnings,
         presentation=presentation,
         version=__version__,

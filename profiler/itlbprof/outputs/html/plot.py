@@ -1,7 +1,7 @@
 """Lays a plot out in percentages, so that it fits any width without JavaScript."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from itlbprof import wording
@@ -9,7 +9,10 @@ from itlbprof.outputs.document import Axis, Line, Plot, ValueKind
 
 _MOST_STEPS = 5
 _MOST_DOTS = 48
+_MOST_POINTS = 1200
 _MULTIPLES = ((1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k"))
+
+Point = tuple[float, float | None]
 
 
 @dataclass(frozen=True)
@@ -86,6 +89,7 @@ class Drawing:
     x: Scale
     y: Scale
     curves: list[Curve]
+    thinned: bool
 
 
 def _axis_scale(axis: Axis, values: list[float | None]) -> Scale:
@@ -93,9 +97,18 @@ def _axis_scale(axis: Axis, values: list[float | None]) -> Scale:
     return scale_for([0, *values, *marks], axis.kind, axis.logarithmic)
 
 
+def _extremes(points: Sequence[Point]) -> Iterator[Point]:
+    """The lowest and highest of each stretch, so that thinning hides no peak."""
+    length = math.ceil(2 * len(points) / _MOST_POINTS)
+    for first in range(0, len(points), length):
+        known = [point for point in points[first : first + length] if point[1] is not None]
+        known.sort(key=lambda point: point[1] or 0)
+        yield from sorted({known[0], known[-1]}) if known else [points[first]]
+
+
 def _curve(line: Line, x: Scale, y: Scale) -> Curve:
     stretches: list[list[tuple[float, float]]] = [[]]
-    for across, up in line.points:
+    for across, up in _extremes(line.points) if len(line.points) > _MOST_POINTS else line.points:
         if up is not None and x.holds(across) and y.holds(up):
             stretches[-1].append((x.place(across), round(100 - y.place(up), 2)))
         elif stretches[-1]:
@@ -110,4 +123,5 @@ def draw(plot: Plot) -> Drawing:
     points = [point for line in plot.lines for point in line.points]
     x = _axis_scale(plot.x, [across for across, _ in points])
     y = _axis_scale(plot.y, [up for _, up in points])
-    return Drawing(x, y, [_curve(line, x, y) for line in plot.lines])
+    thinned = any(len(line.points) > _MOST_POINTS for line in plot.lines)
+    return Drawing(x, y, [_curve(line, x, y) for line in plot.lines], thinned)

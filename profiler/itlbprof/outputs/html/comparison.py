@@ -1,0 +1,144 @@
+"""The comparison report."""
+
+from collections.abc import Iterator
+
+from itlbprof import wording
+from itlbprof.analysis.call_tree import Budget
+from itlbprof.analysis.comparison_records import Comparison, ComparisonReport, Row
+from itlbprof.analysis.comparison_speed import confidence_label
+from itlbprof.analysis.flame import flame_difference
+from itlbprof.analysis.heatmap import grid_for, has_times, heat_map
+from itlbprof.outputs.document import Text
+from itlbprof.outputs.html.flame import pack_difference
+from itlbprof.outputs.html.page import Figure, KeyFigure, Page, Panel, origin_of, panels_of
+from itlbprof.outputs.html.ratios import ratios_figure, spell_interval, spell_ratio
+from itlbprof.outputs.html.shading import draw_heat
+from itlbprof.outputs.html.spread import spread_figure
+from itlbprof.outputs.views import comparison as view
+from itlbprof.run.samples import Profile, Samples
+
+_OUTCOMES = {
+    "faster": ("good", "Faster"),
+    "slower": ("bad", "Slower"),
+    "inconclusive": ("unsure", "Inconclusive"),
+    "invalid": ("bad", "Invalid"),
+}
+_MOST_BACKED_OBJECTS = 6
+
+
+def _ratio_figure(comparison: Comparison, row: Row) -> KeyFigure:
+    interval = f"{confidence_label(comparison.confidence)} interval: {spell_interval(row)}"
+    remark = f"{interval if row.ci else 'no interval'}; {row.evidence}"
+    return KeyFigure(row.label, f"{spell_ratio(row.ratio)} times", remark)
+
+
+def _key_figures(comparison: Comparison) -> Iterator[KeyFigure]:
+    """An invalid result gets none, lest they be quoted."""
+    if comparison.verdict == "invalid":
+        return
+    misses = next((row for row in comparison.rows if row.group == "misses" and row.ratio), None)
+    for row in (comparison.deciding, misses):
+        if row and row.ratio:
+            yield _ratio_figure(comparison, row)
+    for row in comparison.rows:
+        if row.group == "pages" and row.unit == "share" and None not in (row.before, row.after):
+            shares = (wording.percent(share or 0, 0) for share in (row.before, row.after))
+            yield KeyFigure(row.label, " → ".join(shares), row.evidence)
+            break
+
+
+def _dress_verdict(panel: Panel, comparison: Comparison, alone: bool) -> None:
+    tone, label = _OUTCOMES[comparison.verdict]
+    headline, stop, rest = comparison.speed_statement.partition(". ")
+    banner = Figure(
+        "verdict",
+        tone=tone,
+        label=label if alone else f"{comparison.candidate.name}: {label.lower()}",
+        headline=headline + stop.strip(),
+        evidence=comparison.deciding and comparison.deciding.evidence,
+        tiles=list(_key_figures(comparison)),
+    )
+    panel.blocks[:1] = [banner, Text(rest)] if rest else [banner]
+    panel.title = "Verdict" if alone else f"Verdict on {comparison.candidate.name}"
+    panel.headed = False
+
+
+def _backing_figure(comparison: Comparison) -> Figure:
+    objects = comparison.backing[:_MOST_BACKED_OBJECTS]
+    sizes = [
+        size or 0 for each in objects for size in (each.text_bytes_before, each.text_bytes_after)
+    ]
+    names = (comparison.baseline.name, comparison.candidate.name)
+    return Figure("backing", objects=objects, names=names, longest=max(sizes))
+
+
+def _like_profiles(comparison: Comparison) -> list[tuple[Profile, Samples]]:
+    """One of each side, where both are shares of the same thing."""
+    found = []
+    for side in (comparison.baseline, comparison.candidate):
+        samples = side.report.run.samples
+        like = [
+            profile
+            for profile, summary in zip(samples.profiles, side.report.profiles, strict=True)
+            if summary.share_of == comparison.shares_of and summary.objects
+        ]
+        if not like:
+            return []
+        found.append((max(like, key=lambda profile: len(profile.sites)), samples))
+    return found
+
+
+def _sample_panels(comparison: Comparison, suffix: str, budget: Budget) -> Iterator[Panel]:
+    if not (sides := _like_profiles(comparison)):
+        return
+    names = (comparison.baseline.name, comparison.candidate.name)
+    profiles = [profile for profile, _ in sides]
+    source = f"Samples of {comparison.shares_of}, from one run of each side"
+    if all(map(has_times, profiles)):
+        grid = grid_for(profiles)
+        heat = draw_heat([(n, heat_map(p, grid)) for n, p in zip(names, profiles, strict=True)])
+        lead = Text(f"{source}, on one scale.", "muted")
+        yield Panel("heat", "Heat maps", [lead, Figure("heat_map", heat=heat)])
+    packed = pack_difference(flame_difference(sides, budget))
+    lead = Text(
+        f"{source}. Callers are above the functions that they call. Colour is the change in "
+        "share, which is not a change in time: when one part shrinks, the others grow.",
+        "muted",
+    )
+    flame = Figure("flame", key=f"flame-graph{suffix}", packed=packed, sides=names)
+    yield Panel("flame", "Differential flame graph", [lead, flame])
+
+
+def _comparison_panels(comparison: Comparison, suffix: str, count: int) -> list[Panel]:
+    page = Page("", panels_of(view.comparison_sections(comparison)))
+    _dress_verdict(page.panels[0], comparison, alone=count == 1)
+    for key, raw in (("ratios", False), ("counters", True)):
+        if panel := page.panel(key):
+            rows = [row for row in comparison.rows if (row.group == "counters") == raw]
+            panel.blocks = [ratios_figure(comparison, rows)]
+    if strips := spread_figure(comparison):
+        if panel := page.panel("spread"):
+            panel.blocks[:0] = [strips, Text(f"{panel.title}:", "muted")]
+            panel.title = "Spread"
+        else:
+            page.insert_before(["costs", "backing", "objects"], Panel("spread", "Spread", [strips]))
+    if panel := page.panel("backing"):
+        panel.blocks.insert(0, _backing_figure(comparison))
+    page.insert_before(["objects"], *_sample_panels(comparison, suffix, Budget().split(count)))
+    for panel in page.panels:
+        panel.key += suffix
+        if count > 1 and panel.headed:
+            panel.title += f": {comparison.candidate.name}"
+    return page.panels
+
+
+def page_of(result: ComparisonReport) -> Page:
+    """All verdicts come first, and then the evidence for each."""
+    count = len(result.comparisons)
+    parts = [
+        _comparison_panels(comparison, f"-{position}" if position > 1 else "", count)
+        for position, comparison in enumerate(result.comparisons, 1)
+    ]
+    panels = [part[0] for part in parts] + [panel for part in parts for panel in part[1:]]
+    run = result.comparisons[0].baseline.report.run
+    return Page(view.title(result), panels, origin_of(run))

@@ -1,0 +1,75 @@
+"""Packs a flame graph for the page's script, and says what was pruned."""
+
+import base64
+import json
+import sys
+import zlib
+from dataclasses import dataclass
+from typing import Any
+
+from itlbprof import wording
+from itlbprof.analysis.call_tree import CallTree
+from itlbprof.analysis.flame import Flame, FlameDifference
+from itlbprof.outputs.html.table import shortened
+
+
+@dataclass(frozen=True)
+class PackedFlame:
+    """Deflated and in base64, which also keeps every name away from the HTML parser."""
+
+    tree: str
+    samples: str
+    kinds: set[str]
+    remarks: list[str]
+
+
+def _packed(content: bytes, level: int) -> str:
+    return base64.b64encode(zlib.compress(content, level)).decode()
+
+
+def _packed_tree(tree: CallTree, **more: Any) -> str:
+    rows = {frame: row for row, frame in enumerate(dict.fromkeys(tree.frames))}
+    document = {
+        "frames": [
+            [wording.printable(frame.name), shortened(wording.printable(frame.object)), frame.kind]
+            for frame in rows
+        ],
+        "frameRows": [rows[frame] for frame in tree.frames],
+        "stepsToParent": [node - parent for node, parent in enumerate(tree.parents)],
+    }
+    return _packed(json.dumps(document | more, separators=(",", ":")).encode(), level=4)
+
+
+def _pruning(tree: CallTree, pruned_samples: int) -> list[str]:
+    if not pruned_samples:
+        return []
+    return [
+        f"To keep this file small, calls that each hold at most "
+        f"{wording.number(100 * tree.largest_pruned_share, 2)}% of the whole run are merged into "
+        f"[smaller calls], where a search cannot find them. That shortens the stacks of "
+        f"{wording.plural(pruned_samples, 'sample')}. No sample is dropped, so totals are exact, "
+        "and --folded writes every stack."
+    ]
+
+
+def pack_flame(flame: Flame) -> PackedFlame:
+    # Low bytes, high bytes, then periods: each deflates better on its own.
+    pairs, low = flame.nodes.tobytes(), int(sys.byteorder == "big")
+    planes = pairs[low::2] + pairs[1 - low :: 2] + flame.periods.levels
+    remarks = _pruning(flame.tree, flame.pruned_samples)
+    if flame.periods.levels:
+        rounding = f", rounded by at most {wording.percent(flame.periods.error)}"
+        remarks.append(
+            f"Widths weigh each sample by its period{rounding if flame.periods.error else ''}."
+        )
+    return PackedFlame(
+        _packed_tree(flame.tree, sampleCount=len(flame.nodes), periods=flame.periods.values),
+        _packed(planes, level=1),
+        {frame.kind for frame in flame.tree.frames},
+        remarks,
+    )
+
+
+def pack_difference(difference: FlameDifference) -> PackedFlame:
+    tree = _packed_tree(difference.tree, sides=[vars(side) for side in difference.sides])
+    return PackedFlame(tree, "", set(), _pruning(difference.tree, difference.pruned_samples))

@@ -1,0 +1,103 @@
+"""Draws a grid of values as one SVG path for each shade, which CSS colours by theme."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+
+from itlbprof import wording
+from itlbprof.analysis.heatmap import Grid, HeatMap
+
+SHADES = 8
+_MOST_COLUMN_LABELS = 8
+_TIME_UNITS = ((10**9, "s"), (10**6, "ms"), (10**3, "µs"))
+
+Paths = list[tuple[int, str]]  # a shade, and the cells that have it
+
+
+def even_shade(value: float, highest: float) -> int:
+    """0 is for nothing at all."""
+    return math.ceil(SHADES * value / highest)
+
+
+def logarithmic_shade(value: float, lowest: float, highest: float) -> int:
+    if not value:
+        return 0
+    if highest == lowest:
+        return SHADES
+    return 1 + round((SHADES - 1) * math.log(value / lowest) / math.log(highest / lowest))
+
+
+def shade_paths(shades: Sequence[int], line_length: int, downwards: bool) -> Paths:
+    """`shades` fill one line after another. Like neighbours join into one stroke."""
+    strokes = defaultdict(list)
+    for line, first in enumerate(range(0, len(shades), line_length)):
+        along = 0
+        for shade, cells in groupby(shades[first : first + line_length]):
+            length = len(list(cells))
+            stroke = f"M{line} {along}v{length}" if downwards else f"M{along} {line}h{length}"
+            strokes[shade].append(stroke)
+            along += length
+    return [(shade, "".join(strokes[shade])) for shade in sorted(strokes)]
+
+
+def duration(nanoseconds: float) -> str:
+    size, unit = next((each for each in _TIME_UNITS if nanoseconds >= each[0]), (1, "ns"))
+    return f"{nanoseconds / size:.6g} {unit}" if nanoseconds else "0"
+
+
+@dataclass(frozen=True)
+class HeatDrawing:
+    label: str
+    grid: Grid
+    samples: list[int]
+    paths: Paths
+
+
+@dataclass(frozen=True)
+class HeatDrawings:
+    """Maps on one grid and one scale."""
+
+    maps: list[HeatDrawing]
+    cell: str
+    column: str
+    highest: str
+    column_ticks: list[tuple[str, float]]
+    row_ticks: list[tuple[str, float]]
+
+
+def _column_ticks(grid: Grid) -> list[tuple[str, float]]:
+    stride = next(each for each in (1, 2, 5, 10, 20) if grid.columns <= each * _MOST_COLUMN_LABELS)
+    return [
+        (duration(column * grid.rows * grid.cell_ns), round(100 * column / grid.columns, 2))
+        for column in range(0, grid.columns, stride)
+    ]
+
+
+def _highest_label(maps: Iterable[HeatMap], highest: int) -> str:
+    """Samples where each stands for as many events as any other, else the events themselves."""
+    cells = [cell for each in maps for cell in zip(each.weights, each.samples, strict=True)]
+    periods = {weight / count for weight, count in cells if count}
+    if len(periods) == 1:
+        return wording.plural(max(count for _, count in cells), "sample")
+    return f"{highest:,} events"
+
+
+def draw_heat(maps: Sequence[tuple[str, HeatMap]]) -> HeatDrawings:
+    grid = maps[0][1].grid
+    highest = max(max(each.weights) for _, each in maps)
+    column_ns = grid.rows * grid.cell_ns
+    drawings = []
+    for label, each in maps:
+        shades = [even_shade(weight, highest) for weight in each.weights]
+        paths = shade_paths(shades, grid.rows, downwards=True)
+        drawings.append(HeatDrawing(label, grid, each.samples, paths))
+    return HeatDrawings(
+        drawings,
+        cell=duration(grid.cell_ns),
+        column=duration(column_ns),
+        highest=_highest_label((each for _, each in maps), highest),
+        column_ticks=_column_ticks(grid),
+        row_ticks=[("+" + duration(column_ns * half / 2), 50 * half) for half in range(3)],
+    )

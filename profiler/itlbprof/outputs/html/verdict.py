@@ -1,0 +1,80 @@
+"""The top of the report: the answer, the figures behind it, and what to do."""
+
+from collections.abc import Iterator
+
+from itlbprof import wording
+from itlbprof.analysis.judgement import Outcome
+from itlbprof.analysis.report import Report
+from itlbprof.outputs.document import Block, Text
+from itlbprof.outputs.html.page import Figure, KeyFigure, Panel
+from itlbprof.outputs.views.verdict import TONES
+
+_LABELS: dict[Outcome, str] = {
+    "problem": "There is a problem",
+    "likely": "Probably a problem",
+    "cannot_tell": "Cannot tell",
+    "unlikely": "Probably not your problem",
+    "not_your_problem": "Not your problem",
+}
+_FIRST_STEPS = 3
+
+
+def _stall_figures(report: Report) -> Iterator[KeyFigure]:
+    verdict, label = report.verdict, "Cycles lost to iTLB stalls"
+    if verdict.stall_share is None:
+        yield KeyFigure(label, "", "which does not mean zero")
+    else:
+        yield KeyFigure(label, wording.percent(verdict.stall_share), verdict.evidence)
+    if verdict.ceiling is not None:
+        ceiling = wording.percent(verdict.ceiling)
+        yield KeyFigure("Most that could be won", ceiling, "a ceiling, not a forecast")
+
+
+def _code_figures(report: Report) -> Iterator[KeyFigure]:
+    profile, footprint = report.profile, report.footprint
+    if profile and profile.huge_share is not None:
+        remark = f"of the samples; {profile.huge_evidence}"
+        yield KeyFigure("On huge pages now", wording.percent(profile.huge_share, 0), remark)
+    if profile and report.verdict.ceiling is None:
+        movable = wording.percent(profile.movable_share, 0)
+        yield KeyFigure("Could move to huge pages", movable, "of the samples")
+    if footprint:
+        small, reach = footprint.coverages[0], report.reach_of(footprint.sizes.base)
+        remark = f"{wording.page_label(small.page_size)} pages hold 90% of the samples"
+        if reach and reach.first_level:
+            remark += f"; the first-level TLB holds {reach.first_level:,}"
+        pages = f"{'≥ ' if 90 in small.undercounted else ''}{small.pages[90]:,}"
+        yield KeyFigure("Hot code", pages, remark)
+
+
+def _verdict_panel(report: Report) -> Panel:
+    verdict = report.verdict
+    tiles = [*_stall_figures(report), *_code_figures(report)]
+    banner = Figure(
+        "verdict",
+        tone=TONES[verdict.outcome],
+        label=_LABELS[verdict.outcome],
+        headline=verdict.headline,
+        evidence="" if verdict.evidence == "unavailable" else verdict.evidence,
+        tiles=tiles if len(tiles) > 1 else [],
+        first_step=verdict.advice[0].title if verdict.advice else "",
+    )
+    blocks: list[Block | Figure] = [banner]
+    if verdict.reasons:
+        blocks.append(Text(" ".join(verdict.reasons)))
+    return Panel("verdict", "Verdict", [*blocks, Figure("primer")], headed=False)
+
+
+def verdict_panels(report: Report) -> Iterator[Panel]:
+    yield _verdict_panel(report)
+    advice, cautions = report.verdict.advice, report.verdict.cautions
+    first, rest = advice[:_FIRST_STEPS], advice[_FIRST_STEPS:]
+    blocks: list[Block | Figure] = [Figure("advice", steps=first)] if first else []
+    if rest:
+        steps = Figure("advice", steps=rest, skipped=len(first))
+        title = wording.plural(len(rest), "further step")
+        blocks.append(Figure("fold", title=title, blocks=[steps]))
+    if cautions:
+        blocks.append(Figure("cautions", cautions=cautions))
+    if blocks:
+        yield Panel("advice", "Next steps", blocks)

@@ -1,0 +1,125 @@
+const NARROWEST_FRAME = 0.0015; // as shares of the graph's width
+const NARROWEST_LABEL = 0.025;
+
+// Draws a CallTree, callers above callees. A measure says how wide and what each node is:
+// { samples, weights, heading, describe(node), paint(box, node) }.
+class FlameGraph {
+  constructor(figure, tree) {
+    this.tree = tree;
+    this.part = (name) => figure.querySelector(name);
+    this.canvas = this.part(".frames");
+    this.zoomed = 0;
+    this.current = 0;
+    this.found = null;
+
+    const nodeAt = (event) => event.target.dataset.node;
+    this.canvas.addEventListener("click", (event) => {
+      if (nodeAt(event)) this.zoom(Number(nodeAt(event)));
+    });
+    this.canvas.addEventListener("pointerover", (event) => {
+      if (nodeAt(event)) this.describe(Number(nodeAt(event)));
+    });
+    this.canvas.addEventListener("pointerleave", () => this.describe(this.current));
+    this.part(".frames-window").addEventListener("keydown", (event) => this.press(event));
+    this.part(".reset-zoom").addEventListener("click", () => this.zoom(0));
+    this.part("input").addEventListener("input", ({ target }) => {
+      this.found = target.value.trim() ? tree.search(target.value.trim()) : null;
+      this.draw();
+    });
+  }
+
+  show(measure) {
+    this.measure = measure;
+    this.part(".total").value = measure.heading;
+    while (this.zoomed && !measure.weights[this.zoomed]) this.zoomed = this.tree.parents[this.zoomed];
+    this.current = this.zoomed;
+    this.draw();
+  }
+
+  zoom(node) {
+    this.zoomed = this.current = node;
+    this.draw();
+    this.reveal();
+  }
+
+  draw() {
+    const { weights } = this.measure;
+    const above = this.tree.ancestors(this.zoomed);
+    this.boxes = new Map();
+    this.rows = [];
+    above.forEach((node, depth) => this.addBox(node, depth, 0, 1).classList.add("above"));
+    const waiting = [[this.zoomed, above.length, 0, 1]];
+    for (const [node, depth, start, width] of waiting) {
+      this.addBox(node, depth, start, width);
+      let left = start;
+      for (const child of this.tree.children[node]) {
+        const share = weights[child] / weights[this.zoomed] || 0;
+        if (share >= NARROWEST_FRAME) waiting.push([child, depth + 1, left, share]);
+        left += share;
+      }
+    }
+    const boxes = new DocumentFragment();
+    for (const box of this.boxes.values()) boxes.append(box);
+    this.canvas.replaceChildren(boxes);
+    this.canvas.style.setProperty("--rows", this.rows.length);
+    this.canvas.classList.toggle("searching", Boolean(this.found));
+    this.part(".reset-zoom").disabled = !this.zoomed;
+    this.part(".matches").value = this.found ? this.matchWords() : "";
+    this.moveTo(this.boxes.has(this.current) ? this.current : this.zoomed);
+  }
+
+  addBox(node, depth, left, width) {
+    const box = element("div", { className: "frame" });
+    if (width >= NARROWEST_LABEL) box.textContent = this.tree.frames[node].name;
+    box.dataset.node = node;
+    box.style.cssText = `--depth:${depth};left:${100 * left}%;width:${100 * width}%`;
+    box.classList.toggle("match", Boolean(this.found?.matches[node]));
+    this.measure.paint(box, node);
+    this.boxes.set(node, box);
+    (this.rows[depth] ??= []).push(node);
+    return box;
+  }
+
+  matchWords() {
+    const sum = (amounts) => this.found.outermost.reduce((total, node) => total + amounts[node], 0);
+    const { samples, weights } = this.measure;
+    if (!sum(samples)) return "No match";
+    return `Matched in ${plural(sum(samples), "sample")}, ${percent(sum(weights) / weights[0])}`;
+  }
+
+  describe(node) {
+    const { name, object } = this.tree.frames[node];
+    const words = `${object ? ` in ${object}` : ""}: ${this.measure.describe(node)}`;
+    this.part(".readout").replaceChildren(element("b", {}, name), words);
+  }
+
+  moveTo(node) {
+    this.boxes.get(this.current)?.classList.remove("current");
+    this.current = node;
+    this.boxes.get(node).classList.add("current");
+    this.describe(node);
+  }
+
+  reveal() {
+    this.boxes.get(this.current).scrollIntoView({ block: "nearest" });
+  }
+
+  press(event) {
+    const { weights } = this.measure;
+    const row = this.rows.find((nodes) => nodes.includes(this.current));
+    const callees = this.tree.children[this.current].filter((node) => this.boxes.has(node));
+    const steps = {
+      ArrowLeft: row[row.indexOf(this.current) - 1],
+      ArrowRight: row[row.indexOf(this.current) + 1],
+      ArrowUp: this.tree.parents[this.current],
+      ArrowDown: callees.sort((a, b) => weights[b] - weights[a])[0],
+    };
+    if (event.key in steps) {
+      this.moveTo(steps[event.key] ?? this.current);
+      this.reveal();
+    } else if (event.key === "Enter" || event.key === " ") this.zoom(this.current);
+    else if (event.key === "Escape") this.zoom(0);
+    else return;
+    event.preventDefault();
+  }
+}
