@@ -2,7 +2,8 @@
 
 from collections import Counter
 from dataclasses import dataclass
-from itertools import compress
+from itertools import compress, count, repeat
+from operator import floordiv
 
 from itlbprof.analysis.backing import Backing
 from itlbprof.analysis.tally import Tally, tally
@@ -108,6 +109,18 @@ def site_owners(samples: Samples) -> list[int]:
     return list(map(owners.__getitem__, samples.sites.functions))
 
 
+def site_stand_ins(samples: Samples, page_size: int) -> list[int]:
+    """For each site, the first that is in the same function and on the same page.
+
+    No figure looks closer than that, and it leaves several times fewer sites to work on.
+    """
+    sites = samples.sites
+    pages = map(floordiv, sites.addresses, repeat(page_size))
+    places = zip(sites.functions, sites.mappings, pages, sites.page_sizes, strict=True)
+    first: dict[tuple[int, int, int, int], int] = {}
+    return list(map(first.setdefault, places, count()))
+
+
 def busy_sites(profile: Profile, sites: Tally[int], samples: Samples) -> Tally[int]:
     """`sites` without the idle task, whose loop would pass for a very small footprint."""
     working = [not (each.pid == 0 and each.name.startswith("swapper")) for each in samples.threads]
@@ -133,10 +146,13 @@ def _object_share(
 
 
 def _commands(
-    profile: Profile, samples: Samples, owners: list[int], total: int
+    profile: Profile, by_object: Tally[int], samples: Samples, owners: list[int], total: int
 ) -> list[CommandShare]:
-    owner_column = map(owners.__getitem__, profile.sites)
-    pairs = tally(zip(profile.threads, owner_column, strict=True), profile.periods)
+    if len({thread.name for thread in samples.threads}) == 1:
+        pairs = by_object.grouped((0, owner) for owner in by_object.samples)
+    else:
+        owner_column = map(owners.__getitem__, profile.sites)
+        pairs = tally(zip(profile.threads, owner_column, strict=True), profile.periods)
     named = pairs.grouped(
         (samples.threads[thread].name, samples.objects[owner].name)
         for thread, owner in pairs.samples
@@ -186,6 +202,6 @@ def attribute(
         idle_share=1 - busy.total_weight / total if busy is not sites else 0.0,
         movable_share=working.movable.total() / (busy.total_weight or 1),
         objects=objects,
-        commands=_commands(profile, samples, owners, total),
+        commands=_commands(profile, by_object, samples, owners, total),
         functions=_functions(sites, samples, total),
     )

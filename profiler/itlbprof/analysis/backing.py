@@ -62,8 +62,9 @@ def _movable_range(mapping: Mapping, code: CodeObject, huge: int, has_jvm: bool)
     is_file = code.kind == "file" and not code.name.startswith("[")
     if not (is_file or code.kind == "jit"):
         return range(0)
-    extent_unknown = mapping.end <= mapping.start
-    if extent_unknown if is_file else has_jvm:
+    # Where a file's extent was not recorded, a program is taken to be large and a library small.
+    presumed_large = mapping.end <= mapping.start and ".so" not in code.name
+    if presumed_large if is_file else has_jvm:
         return range(_ADDRESS_SPACE)
     return whole_blocks(mapping.start, mapping.end, huge)
 

@@ -2,7 +2,13 @@
 
 from dataclasses import dataclass
 
-from itlbprof.analysis.attribution import ProfileReport, attribute, busy_sites, site_owners
+from itlbprof.analysis.attribution import (
+    ProfileReport,
+    attribute,
+    busy_sites,
+    site_owners,
+    site_stand_ins,
+)
 from itlbprof.analysis.backing import Backing, find_backing
 from itlbprof.analysis.footprint import Footprint, measure_footprint
 from itlbprof.analysis.metrics import Metric, MetricsReport, evaluate_metrics
@@ -58,9 +64,11 @@ def _ranked(profiles: list[Profile]) -> list[int]:
 def gather_findings(run: Run) -> Findings:
     samples, backing = run.samples, find_backing(run)
     owners, ranked = site_owners(samples), _ranked(samples.profiles)
+    stand_ins = site_stand_ins(samples, backing.sizes.base)
     profiles, footprints = [], {}
     for row, profile in enumerate(samples.profiles):
         sites = tally(profile.sites, profile.periods)
+        sites = sites.grouped(map(stand_ins.__getitem__, sites.samples))
         busy = busy_sites(profile, sites, samples)
         profiles.append(attribute(profile, sites, busy, samples, owners, backing))
         if busy.total_weight:

@@ -87,10 +87,12 @@ def _base_pages(
 
 
 def _coverages(pages: Tally[Page], sizes: PageSizes) -> list[Coverage]:
-    return [
-        cover(pages.grouped(place // size for _, place, _ in pages.samples), size)
-        for size in sorted({sizes.base, max(sizes.base, _MIDDLE_PAGE), sizes.huge})
-    ]
+    coverages, places = [], pages.grouped([place for _, place, _ in pages.samples])
+    for size in sorted({sizes.base, max(sizes.base, _MIDDLE_PAGE), sizes.huge}):
+        if size > sizes.base:
+            places = places.grouped([place & -size for place in places.samples])
+        coverages.append(cover(places, size))
+    return coverages
 
 
 def _backed(pages: Tally[Page]) -> Coverage:

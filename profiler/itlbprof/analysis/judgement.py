@@ -75,7 +75,7 @@ def _by_stalls(findings: Findings) -> Judgement | None:
         f"{opening}: they take {'' if exact else 'about '}{metric.value:.{decimals}f}% of "
         f"cycles{where}, {'over' if high else 'within'} Intel's threshold of {threshold:g}%."
     )
-    reasons = [masked, "" if exact else f"The figure is approximated: {metric.reason}."]
+    reasons = [masked, metric.reason and f"About this figure: {metric.reason}."]
     share = min(1.0, metric.value / 100)
     return Judgement(outcome, headline, metric.evidence, list(filter(None, reasons)), share, high)
 
@@ -88,7 +88,7 @@ def _by_bound(findings: Findings) -> Judgement | None:
         f"iTLB stalls are not your problem: they take at most {bound.value:.1f}% of cycles, "
         f"within Intel's threshold of {THRESHOLD_PERCENT:g}%."
     )
-    reasons = [f"The figure is a bound: {bound.reason}."]
+    reasons = [f"About this figure: {bound.reason}."]
     return Judgement("not_your_problem", headline, "approximated", reasons)
 
 

@@ -4,13 +4,13 @@ import csv
 import io
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from itlbprof.outputs.document import Facts, Presentation, Section, Table, Text, Value
 from itlbprof.outputs.views import Result, view_of
 from itlbprof.wording import printable
 
-Row = dict[str, Value]
+Row = Mapping[str, Value]
 
 # A spreadsheet runs a cell that starts so. Where it splits at semicolons, one starts after each.
 _FORMULA_START = re.compile(r"""(^|;)(?=[\s"]*[-=+@])""")

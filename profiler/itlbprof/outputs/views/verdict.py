@@ -37,7 +37,8 @@ def sections(verdict: Verdict) -> list[Section]:
     found = [Section("verdict", "Verdict", blocks)]
     first, rest = verdict.advice[:_STEPS_IN_BRIEF], verdict.advice[_STEPS_IN_BRIEF:]
     if first:
-        found.append(Section("advice", "Next steps", list(_steps(first, 1))))
+        title = f"Next steps ({len(rest)} more with -v)" if rest else "Next steps"
+        found.append(Section("advice", title, list(_steps(first, 1))))
     if rest:
         steps = list(_steps(rest, len(first) + 1))
         found.append(Section("more-advice", "Further steps", steps, detail=True))
