@@ -12,13 +12,17 @@ class ItlbError(Exception):
         self.needed = needed
         self.fix = fix
 
-    def __str__(self) -> str:
+    @property
+    def lines(self) -> list[str]:
         lines = [self.seen]
         if self.needed:
             lines.append(f"  Needed: {self.needed}")
         if self.fix:
             lines.append(f"  Fix: {self.fix}")
-        return "\n".join(lines)
+        return lines
+
+    def __str__(self) -> str:
+        return "\n".join(self.lines)
 
 
 class UsageError(ItlbError):

@@ -2,8 +2,11 @@
 
 import contextlib
 import os
+import shutil
 import stat
+from collections.abc import Iterator
 from pathlib import Path
+from typing import BinaryIO
 
 from itlbprof.errors import ItlbError
 from itlbprof.wording import shell_line
@@ -18,9 +21,9 @@ def _is_stream(path: Path) -> bool:
     return not (stat.S_ISREG(mode) or stat.S_ISDIR(mode))
 
 
-def _create_beside(path: Path) -> tuple[int, Path]:
+def _create_beside(path: Path, mode: int = 0o600) -> tuple[int, Path]:
     scratch = path.with_name(f".{path.name[:100]}.{os.urandom(6).hex()}.tmp")
-    return os.open(scratch, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666), scratch
+    return os.open(scratch, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), scratch
 
 
 def _cannot_write(path: Path, error: OSError) -> ItlbError:
@@ -50,27 +53,37 @@ def check_writable(path: Path) -> None:
         raise _cannot_write(path, error) from None
 
 
-def write_atomically(path: Path, content: bytes) -> None:
+def write_atomically(path: Path, content: bytes, private: bool = False) -> None:
     """Replace `path` with `content`, or leave it as it was."""
+    with _replacing(path, 0o600 if private else 0o666) as file:
+        file.write(content)
+
+
+def copy_atomically(source: Path, path: Path) -> None:
+    """The copy is private, as perf's own recordings are."""
+    with _replacing(path, 0o600) as file, source.open("rb") as original:
+        shutil.copyfileobj(original, file)
+
+
+@contextlib.contextmanager
+def _replacing(path: Path, mode: int) -> Iterator[BinaryIO]:
+    scratch = None
     try:
         if _is_stream(path):
-            path.write_bytes(content)
-        else:
-            _replace(Path(os.path.realpath(path)), content)
-    except OSError as error:
-        raise _cannot_write(path, error) from None
-
-
-def _replace(path: Path, content: bytes) -> None:
-    descriptor, scratch = _create_beside(path)
-    try:
+            with path.open("wb") as file:
+                yield file
+            return
+        final = Path(os.path.realpath(path))
+        descriptor, scratch = _create_beside(final, mode)
         with open(descriptor, "wb") as file:
             with contextlib.suppress(FileNotFoundError):
-                os.fchmod(descriptor, stat.S_IMODE(path.stat().st_mode))
-            file.write(content)
+                os.fchmod(descriptor, stat.S_IMODE(final.stat().st_mode))
+            yield file
             file.flush()
             os.fsync(descriptor)
-        scratch.replace(path)
-    except BaseException:
-        scratch.unlink(missing_ok=True)
-        raise
+        scratch.replace(final)
+    except OSError as error:
+        raise _cannot_write(path, error) from None
+    finally:
+        if scratch:
+            scratch.unlink(missing_ok=True)

@@ -42,6 +42,8 @@ def _check_samples(samples: Samples) -> None:
 
 def check_consistency(run: Run) -> None:
     _check_samples(run.samples)
+    for each in run.simulations:
+        _refer("an object", (row.object for row in each.functions), each.objects)
     counting = run.counting
     _same_length("the series", counting.counts, *(each.values for each in counting.intervals))
     for size in (run.machine.base_page_size, run.machine.huge_page_size):

@@ -12,8 +12,9 @@ from itlbprof.run.notice import Notice
 from itlbprof.run.pages import PageSurvey
 from itlbprof.run.runtime import Runtime
 from itlbprof.run.samples import Samples
-from itlbprof.run.simulation import Simulation
+from itlbprof.run.simulation import ForecastBasis, Simulation
 from itlbprof.run.target import Target
+from itlbprof.run.trial import Trial
 
 
 @dataclass
@@ -22,6 +23,7 @@ class Run:
     target: Target = field(default_factory=Target)
     started: str = ""  # ISO 8601, UTC
     elapsed_s: float | None = None
+    elapsed_relative_error: float | None = None  # of the mean, from `perf stat -r`
     fixed_window: bool = False  # -t, not the work, decided elapsed_s
     invocation: list[str] = field(default_factory=list)  # our own command line
     tool_version: str = ""
@@ -32,5 +34,8 @@ class Run:
     pages: PageSurvey = field(default_factory=PageSurvey)
     runtimes: list[Runtime] = field(default_factory=list)
     simulations: list[Simulation] = field(default_factory=list)
+    forecast_basis: ForecastBasis | None = None
+    trial: Trial | None = None  # its place in an experiment
+    score_pattern: str = ""
     scores: list[float] = field(default_factory=list)  # each match of --score, in order
     warnings: list[Notice] = field(default_factory=list)

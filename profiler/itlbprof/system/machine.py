@@ -60,10 +60,10 @@ def _hypervisor(cpuinfo: dict[str, str]) -> str:
 
 
 def _thp_modes() -> dict[str, str]:
-    chosen = {
-        name: re.search(r"\[(.+)]", read_text(_THP / name))
-        for name in ("enabled", "defrag", "shmem_enabled")
-    }
+    files = {name: name for name in ("enabled", "defrag", "shmem_enabled")}
+    # From Linux 6.8 on, this overrides `enabled` unless it is "inherit".
+    files["pmd_enabled"] = f"hugepages-{(read_int(_THP / 'hpage_pmd_size') or 0) // 1024}kB/enabled"
+    chosen = {name: re.search(r"\[(.+)]", read_text(_THP / file)) for name, file in files.items()}
     return {name: match[1] for name, match in chosen.items() if match}
 
 

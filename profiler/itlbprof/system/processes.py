@@ -3,7 +3,6 @@
 import os
 from collections import defaultdict
 from collections.abc import Iterable
-from pathlib import Path
 
 from itlbprof.run.target import Process
 from itlbprof.system.sysfs import read_text
@@ -82,8 +81,3 @@ def describe_process(pid: int) -> Process | None:
         executable = ""
     line = read_text(f"/proc/{pid}/cmdline").rstrip("\0")
     return Process(pid, name, executable, line.split("\0") if line else [])
-
-
-def cgroup_pids(cgroup: Path) -> list[int]:
-    lists = (Path(folder, "cgroup.procs") for folder, _, _ in os.walk(cgroup))
-    return [int(pid) for file in lists for pid in read_text(file).split()]

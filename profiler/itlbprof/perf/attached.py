@@ -1,0 +1,204 @@
+"""A perf process that is attached to a target and waits for its window to open."""
+
+import contextlib
+import fcntl
+import logging
+import os
+import re
+import resource
+import select
+import signal
+import subprocess
+import time
+from collections.abc import Iterator, Sequence
+from glob import glob
+
+from itlbprof.errors import ItlbError
+from itlbprof.perf.executable import Perf, perf_environment
+from itlbprof.system.sysfs import read_int
+from itlbprof.wording import PROGRAM, shell_line
+
+log = logging.getLogger(__name__)
+
+_PATIENCE_S = 120  # attaching to thousands of threads takes a while
+_SPARE_DESCRIPTORS = 64
+_CHATTER = ("Events enabled", "Events disabled", "[ perf record: Woken", "[ perf record: Captured")
+
+
+class AttachError(ItlbError):
+    """perf ended before it was ready. `complaint` is all that it printed."""
+
+    def __init__(self, subcommand: str, complaint: str) -> None:
+        gist = " ".join(complaint.partition("Usage:")[0].split())[:400] or "it said nothing"
+        super().__init__(
+            f"perf {subcommand} could not attach: {gist}",
+            fix=f"run `{PROGRAM} doctor`, or add -d to see perf's command line",
+        )
+        self.complaint = complaint
+
+    @property
+    def lost_its_target(self) -> bool:
+        """A listed process or thread ended before perf reached it: list again and retry."""
+        return bool(re.search("No such process|finding threads|thread/CPU maps", self.complaint))
+
+
+def count_events(selectors: Sequence[str]) -> int:
+    """Commas separate the members of a group, but also the terms between slashes."""
+    return sum(1 + re.sub("/[^/]*/", "", selector).count(",") for selector in selectors)
+
+
+@contextlib.contextmanager
+def _open_files_raised(needed: int) -> Iterator[None]:
+    """Raised only while perf is spawned: a measured command must keep the user's limit."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    ceiling = read_int("/proc/sys/fs/nr_open") or needed
+    raised = hard if needed <= hard else max(needed, min(2 * needed, ceiling))
+    try:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (raised, raised))
+    except (OSError, ValueError):
+        raise ItlbError(
+            f"perf needs {needed:,} open files for this many threads, and the limit is {hard:,}",
+            "a higher limit, or -a or -G, which need none for each thread",
+            f"sudo prlimit --nofile={2 * needed} {PROGRAM} ...",
+        ) from None
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
+
+
+class AttachedPerf:
+    """Use it as a context manager: leaving the block ends perf."""
+
+    def __init__(
+        self, perf: Perf, arguments: Sequence[str], descriptors: int, shared: Sequence[int] = ()
+    ) -> None:
+        self.subcommand = arguments[0]
+        # perf before 5.9 has no --control: its window opens as soon as it has attached.
+        self.controlled = True
+        try:
+            self._start(perf, arguments, descriptors, shared)
+        except AttachError as error:
+            if "unknown option `control" not in error.complaint:
+                raise
+            self.controlled = False
+            self._start(perf, arguments, descriptors, shared)
+
+    def _start(
+        self, perf: Perf, arguments: Sequence[str], descriptors: int, shared: Sequence[int]
+    ) -> None:
+        with contextlib.ExitStack() as cleanup:
+            self._stderr = cleanup.enter_context(_memory_file())
+            commands, self._commands = os.pipe()
+            self._answers, answers = os.pipe()
+            lifeline, held = os.pipe()
+            for ours in (self._commands, self._answers, held):
+                cleanup.callback(os.close, ours)
+            control = [f"--control=fd:{commands},{answers}", "--delay=-1"] * self.controlled
+            command = [perf.path, self.subcommand, *control, *arguments[1:]]
+            log.debug("%s", shell_line(command))
+            try:
+                with _open_files_raised(descriptors + _SPARE_DESCRIPTORS):
+                    self._process = subprocess.Popen(
+                        command,
+                        stdin=subprocess.DEVNULL,
+                        stdout=self._stderr,
+                        stderr=self._stderr,
+                        env=perf_environment(),
+                        pass_fds=(commands, answers, lifeline, *shared),
+                        start_new_session=True,  # Ctrl-C is for us to handle
+                    )
+                cleanup.callback(self._kill)
+                _die_with_us(lifeline, self._process.pid)
+            finally:
+                for theirs in (commands, answers, lifeline):
+                    os.close(theirs)
+            if not (self._send("disable") if self.controlled else self._await_counters()):
+                self._kill()
+                raise AttachError(self.subcommand, self.complaint())
+            self._cleanup = cleanup.pop_all()
+
+    def __enter__(self) -> "AttachedPerf":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._cleanup.close()
+
+    def _send(self, command: str) -> bool:
+        try:
+            os.write(self._commands, f"{command}\n".encode())
+        except BrokenPipeError:
+            return False
+        answered = select.poll()
+        answered.register(self._answers, select.POLLIN)
+        return bool(answered.poll(1000 * _PATIENCE_S) and os.read(self._answers, 64))
+
+    def _await_counters(self) -> bool:
+        opened = 0
+        while self.status is None:
+            time.sleep(0.1)
+            links = map(os.path.realpath, glob(f"/proc/{self._process.pid}/fd/*"))
+            before, opened = opened, sum("[perf_event]" in link for link in links)
+            if opened == before > 0:
+                return True
+        return False
+
+    def enable(self) -> None:
+        if self.controlled:
+            self._send("enable")
+
+    def disable(self) -> None:
+        if self.controlled:
+            self._send("disable")
+
+    @property
+    def status(self) -> int | None:
+        return self._process.poll()
+
+    def interrupt(self) -> None:
+        self._process.send_signal(signal.SIGINT)
+
+    def wait(self) -> str:
+        """Returns what went wrong, or "" if perf ended in good order."""
+        try:
+            status = self._process.wait(_PATIENCE_S)
+        except subprocess.TimeoutExpired:
+            self._kill()
+            return "it did not stop when asked"
+        complaint = self.complaint()
+        if status in (0, -signal.SIGINT):
+            return ""
+        if status < 0:
+            return f"it was killed by {signal.Signals(-status).name}"
+        return " ".join(complaint.split())[:400] or f"it exited with status {status}"
+
+    def complaint(self) -> str:
+        text = os.pread(self._stderr, 1 << 16, 0).decode(errors="replace")
+        said = "\n".join(line for line in text.splitlines() if not line.startswith(_CHATTER))
+        log.debug("perf %s said: %s", self.subcommand, said or "nothing")
+        return said
+
+    def _kill(self) -> None:
+        if self.status is None:
+            os.killpg(self._process.pid, signal.SIGKILL)
+        self._process.wait()
+
+
+@contextlib.contextmanager
+def _memory_file() -> Iterator[int]:
+    """Holds perf's complaints even when the disk is full."""
+    descriptor = os.memfd_create("perf-stderr")
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+def _die_with_us(lifeline: int, group: int) -> None:
+    """Have the kernel kill perf when the pipe's last writer, we, is gone.
+
+    PR_SET_PDEATHSIG would not survive the exec of a perf that has file capabilities.
+    """
+    fcntl.fcntl(lifeline, fcntl.F_SETOWN, -group)
+    fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
+    fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
