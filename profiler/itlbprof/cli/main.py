@@ -3,16 +3,16 @@
 import os
 import sys
 from importlib import import_module
+from typing import NoReturn
 
 import click
 
+from itlbprof.cli.options import PROGRAM
 from itlbprof.errors import ItlbError
-
-PROGRAM = "measure-perf-metric"
 
 # Each is a module of this package with a `command`. Anything else is a measurement.
 SUBCOMMANDS = {
-    "report": "Report on run files, perf stat output, perf.data or perf script text.",
+    "report": "Report on run files, perf stat output or recordings.",
     "compare": "Compare before with after.",
     "pages": "Show which code is on which pages, and why.",
     "remap": "Put code on huge pages, and verify it.",
@@ -21,6 +21,7 @@ SUBCOMMANDS = {
     "list": "List metrics, formulas and encodings.",
     "doctor": "Show what works here, and how to fix the rest.",
 }
+_COMPLETION = "_MEASURE_PERF_METRIC_COMPLETE"
 
 
 def load_command(name: str) -> click.Command:
@@ -28,7 +29,16 @@ def load_command(name: str) -> click.Command:
     return command
 
 
+def whole_command_line() -> click.Group:
+    """Every command in one tree, for shell completion."""
+    flags = [each for each in load_command("measure").params if isinstance(each, click.Option)]
+    commands = {name: load_command(name) for name in SUBCOMMANDS}
+    return click.Group(PROGRAM, commands, params=[*flags], invoke_without_command=True)
+
+
 def _run(arguments: list[str]) -> None:
+    if os.environ.get(_COMPLETION):
+        whole_command_line().main(prog_name=PROGRAM, complete_var=_COMPLETION)
     name, program = "measure", PROGRAM
     if arguments and arguments[0] in SUBCOMMANDS:
         name, arguments = arguments[0], arguments[1:]
@@ -36,11 +46,21 @@ def _run(arguments: list[str]) -> None:
     load_command(name).main(arguments, program, help_option_names=["-h", "--help"])
 
 
+def _fail(error: ItlbError) -> NoReturn:
+    from itlbprof.wording import printable
+
+    click.echo("Error: " + "\n".join(map(printable, error.lines)), err=True)
+    sys.exit(error.exit_status)
+
+
 def main() -> None:
     try:
         _run(sys.argv[1:])
     except ItlbError as error:
-        click.echo(f"Error: {error}", err=True)
-        sys.exit(error.exit_status)
-    except BrokenPipeError:
-        os._exit(1)
+        _fail(error)
+    except MemoryError:
+        _fail(ItlbError("out of memory", "more memory, or a shorter recording"))
+    except OSError as error:
+        if {"-d", "--debug"}.intersection(sys.argv):
+            raise
+        _fail(ItlbError(str(error), fix="add -d to see where this happened"))

@@ -1,13 +1,20 @@
 """Options that several commands share. Imports only click, to keep --help fast."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import click
 
-Command = TypeVar("Command", bound=Callable[..., Any])
-Decorator = Callable[[Command], Command]
+from itlbprof import __version__
 
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+
+class Decorator(Protocol):
+    def __call__(self, command: Command, /) -> Command: ...
+
+
+PROGRAM = "measure-perf-metric"
 SHARED = "itlbprof.options"
 
 # Each but "run" is a module of itlbprof.outputs.
@@ -31,12 +38,12 @@ def _remember(context: click.Context, parameter: click.Parameter, value: object)
     context.meta.setdefault(SHARED, {})[parameter.name] = value
 
 
-def _shared(*names: str, **settings: Any) -> Decorator[Command]:
+def _shared(*names: str, **settings: Any) -> Decorator:
     """An option that `Delivery` reads, so that no command has to pass it along."""
     return click.option(*names, expose_value=False, callback=_remember, **settings)
 
 
-def _stacked(*options: Decorator[Command]) -> Decorator[Command]:
+def _stacked(*options: Decorator) -> Decorator:
     def decorate(command: Command) -> Command:
         for option in reversed(options):
             command = option(command)
@@ -45,13 +52,13 @@ def _stacked(*options: Decorator[Command]) -> Decorator[Command]:
     return decorate
 
 
-def _format_option(name: str) -> Decorator[Command]:
+def _format_option(name: str) -> Decorator:
     flags = ("-o", "--output") if name == "run" else ("--" + name.replace("_", "-"),)
     return _shared(*flags, name, metavar="FILE", type=click.Path(), help=FORMAT_HELP[name])
 
 
-def output_options(*formats: str, redact: bool = True) -> Decorator[Command]:
-    options: list[Decorator[Command]] = [_format_option(name) for name in formats]
+def output_options(*formats: str, redact: bool = True) -> Decorator:
+    options: list[Decorator] = [_format_option(name) for name in formats]
     if "html" in formats:
         options.append(_shared("--title", metavar="TEXT", help="The report's title."))
         options.append(_shared("--note", metavar="TEXT", help="A note under the title."))
@@ -68,7 +75,7 @@ def output_options(*formats: str, redact: bool = True) -> Decorator[Command]:
 
 
 def gate_options(command: Command) -> Command:
-    options: Decorator[Command] = _stacked(
+    options: Decorator = _stacked(
         _shared(
             "--fail-if",
             metavar="CONDITION",
@@ -78,6 +85,18 @@ def gate_options(command: Command) -> Command:
         _shared("--strict", is_flag=True, help="Exit 3 if a metric is unavailable."),
     )
     return options(command)
+
+
+def parse_pids(
+    _context: click.Context, _option: click.Parameter, given: tuple[str, ...]
+) -> list[int]:
+    words = " ".join(given).replace(",", " ").split()
+    if given and not words:
+        raise click.BadParameter("it is empty; did pgrep or pidof find nothing?")
+    for word in words:
+        if not (word.isascii() and word.isdigit() and 0 < len(word.lstrip("0")) < 10):
+            raise click.BadParameter(f'{word!r} is not a PID; try -p "$(pgrep NAME)"')
+    return [int(word) for word in words]
 
 
 def _complete_metric(_context: click.Context, _option: click.Parameter, typed: str) -> list[str]:
@@ -93,7 +112,7 @@ def _split_metrics(_: click.Context, _option: click.Parameter, given: tuple[str,
 
 def metric_options(command: Command) -> Command:
     """Passes `metric_names`, `metrics_files` and `defines`."""
-    options: Decorator[Command] = _stacked(
+    options: Decorator = _stacked(
         click.option(
             "-m",
             "--metrics",
@@ -139,3 +158,24 @@ def cpu_option(command: Command) -> Command:
         shell_complete=_complete_cpu,
         help="Use this CPU's table, such as skylake-sp or zen4.",
     )(command)
+
+
+def _as_path(_context: click.Context, _option: click.Parameter, given: str | None) -> object:
+    from pathlib import Path
+
+    return Path(given) if given else None
+
+
+def symfs_option(command: Command) -> Command:
+    """Passes `symfs`, a Path or None."""
+    return click.option(
+        "--symfs",
+        metavar="DIR",
+        type=click.Path(exists=True, file_okay=False),
+        callback=_as_path,
+        help="Look for binaries and debug files under this folder.",
+    )(command)
+
+
+def version_option(command: Command) -> Command:
+    return click.version_option(__version__, message="itlbprof %(version)s")(command)

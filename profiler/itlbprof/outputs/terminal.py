@@ -4,6 +4,7 @@ import textwrap
 from collections.abc import Iterator
 
 from itlbprof.outputs.document import Block, Facts, Presentation, Table, Text, Verbatim
+from itlbprof.outputs.text_plot import draw_plot
 from itlbprof.outputs.views import Result, view_of
 from itlbprof.wording import printable
 
@@ -56,8 +57,10 @@ def _block_lines(block: Block, width: int | None, verbose: bool) -> Iterator[str
         widest = max(map(len, labels), default=0)
         for label, (_, value) in zip(labels, block.pairs, strict=True):
             yield from _wrapped(value, width, f"  {label:<{widest}}  ")
-    else:
+    elif isinstance(block, Table):
         yield from _table_lines(block, verbose)
+    elif block.in_terminal:
+        yield from draw_plot(block)
 
 
 def render_text(result: Result, presentation: Presentation, width: int | None) -> str:

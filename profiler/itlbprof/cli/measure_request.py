@@ -1,0 +1,152 @@
+"""Turns the measuring flags into a Request, and the command's fate into our exit status."""
+
+import contextlib
+import difflib
+import os
+import re
+import signal
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import click
+
+from itlbprof.analysis.gate import condition_names
+from itlbprof.capture.launch import HeldCommand, describe_exit
+from itlbprof.capture.request import Request, Sampling
+from itlbprof.cli.command_line import hints, split_command
+from itlbprof.cli.delivery import Delivery, tell
+from itlbprof.cli.main import SUBCOMMANDS
+from itlbprof.engine.catalogue import selectable_names
+from itlbprof.engine.user_metrics import load_user_metrics
+from itlbprof.errors import ItlbError, UsageError
+from itlbprof.run.records import Run
+from itlbprof.wording import PROGRAM, shell_line
+
+_SAMPLING_FLAGS = (
+    "record", "sample", "frequency", "period", "call_graph", "keep_perf_data", "jvm_perfmap",
+)  # fmt: skip
+_SAMPLE_FORMATS = {"flamescope", "folded", "pprof", "order_file"}
+
+
+def _command_words(command: click.Command, given: dict[str, Any], delivery: Delivery) -> list[str]:
+    text, words = given["command_text"], list(given["words"])
+    if words and sys.argv[-len(words) - 1] != "--":
+        if words[0].isdigit():
+            fix = "separate PIDs with commas"
+        elif near := difflib.get_close_matches(words[0], SUBCOMMANDS, n=1):
+            fix = f"{PROGRAM} {near[0]} ..., with the subcommand first"
+        else:
+            fix = f"to measure a command, put -- before it: {PROGRAM} -- {shell_line(words)}"
+        raise UsageError(f"{words[0]!r} is neither an option nor a subcommand", fix=fix)
+    if text is not None and words:
+        raise UsageError("both -e and -- name a command", "one of them")
+    if text is not None:
+        words = split_command(text)
+        if not delivery.redacts:
+            tell(f"Command: {shell_line(words)}")
+    # In a quoted -e and after --, flags are plainly the command's own.
+    for hint in hints(command, words, after_dashes=text is None or text in sys.argv):
+        tell(hint)
+    return words
+
+
+def _sampling(given: dict[str, Any], delivery: Delivery) -> Sampling | None:
+    asked = any(given[flag] for flag in _SAMPLING_FLAGS) or bool(
+        _SAMPLE_FORMATS.intersection(delivery.paths)
+    )
+    if given["no_record"]:
+        if asked:
+            raise UsageError("--no-record contradicts a flag that needs samples", "one of them")
+        return None
+    if given["frequency"] and given["period"]:
+        raise UsageError("-F and -c both set the sampling rate", "one of them")
+    call_graph = given["call_graph"] or "fp"
+    if not re.fullmatch(r"(fp|dwarf)(,\d+)?|lbr|none", call_graph):
+        raise UsageError(f"--call-graph is {call_graph!r}", "fp, dwarf, dwarf,SIZE, lbr or none")
+    kept = given["keep_perf_data"]
+    return Sampling(
+        event=given["sample"],
+        frequency=given["frequency"],
+        period=given["period"],
+        call_graph=call_graph,
+        max_bytes=given["max_size"],
+        keep_perf_data=Path(kept) if kept else None,
+        jvm_perfmap=given["jvm_perfmap"],
+        symfs=given["symfs"],
+        only_without_counters=not (asked or "huge_share" in condition_names(delivery.conditions)),
+    )
+
+
+def _metric_names(given: list[str], defined: list[str], delivery: Delivery) -> list[str]:
+    """Defined and gated metrics are measured without being named again in -m."""
+    names = [*given, *defined] or ["itlb_stalls"]
+    known = {name.lower() for name in selectable_names()}
+    names += [name for name in condition_names(delivery.conditions) if name.lower() in known]
+    return list(dict.fromkeys(names))
+
+
+def build_request(command: click.Command, given: dict[str, Any], delivery: Delivery) -> Request:
+    words = _command_words(command, given, delivery)
+    per_cpu = given["all_cpus"] or bool(given["cgroup"])
+    attaches = per_cpu or bool(given["pids"])
+    if per_cpu and given["pids"]:
+        raise UsageError("-p cannot go with -a or -G", "one target")
+    if not (attaches or words):
+        raise UsageError(
+            "nothing to measure",
+            "-p PID, -a, -G CGROUP, -e CMD or -- CMD",
+            f"see {PROGRAM} --help",
+        )
+    for flag in ("score", "user"):
+        if given[flag] and not words:
+            raise UsageError(f"--{flag} applies to a command that we start", "-e CMD or -- CMD")
+    user_metrics = load_user_metrics(given["metrics_files"], given["defines"])
+    defined = [metric.name for metric in user_metrics]
+    return Request(
+        pids=given["pids"],
+        children=not given["no_children"],
+        system_wide=given["all_cpus"],
+        cgroup=given["cgroup"],
+        command=() if attaches else words,
+        load=words if attaches else (),
+        seconds=given["seconds"],
+        interval_ms=given["interval_ms"],
+        metric_names=_metric_names(given["metric_names"], defined, delivery),
+        user_metrics=user_metrics,
+        cpu_name=given["cpu_name"],
+        sampling=_sampling(given, delivery),
+        score=given["score"],
+        user=given["user"],
+        stdout=sys.stderr.fileno() if delivery.stdout_is_taken else None,
+    )
+
+
+def _was_interrupted(run: Run) -> bool:
+    return any(warning.code == "interrupted" for warning in run.warnings)
+
+
+def command_failure(run: Run, status: int | None) -> ItlbError | None:
+    """The Ctrl-C that ended the measurement reaches the command too, and is no failure."""
+    ending = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+    if not status or (_was_interrupted(run) and (-status in ending or status - 128 in ending)):
+        return None
+    role = "load" if run.target.load else "command"
+    program = os.path.basename((run.target.load or run.target.command)[0])
+    return ItlbError(f"the {role} {program} {describe_exit(status)}")
+
+
+@contextlib.contextmanager
+def see_command_out(run: Run, command: HeldCommand | None) -> Iterator[None]:
+    """After the report, wait for a command that outlasted -t: its failure is ours too."""
+    try:
+        yield
+    finally:
+        if command and _was_interrupted(run):
+            tell(f"The command still runs, as PID {command.pid}.")
+        elif command:
+            if not command.has_ended():
+                tell(f"The measurement is over. Waiting for PID {command.pid} to finish.")
+            if failure := command_failure(run, command.wait()):
+                raise failure
