@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import subprocess
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,16 +18,11 @@ _DATA_PAGE = 4 << 10
 _ABSORBING_TLB, _ABSORBING_PAGE = TlbLevel(127, 127), 16 << 20
 
 # A child inherits its parent's counts, and an exec discards them. A dump resets them first.
-_FORKS = ("fork", "vfork", "clone", "clone3", "Fork", "libc_fork", "libc_vfork")
-_EXECS = ("execve", "execveat", "fexecve")
-_GO_CALLS = ("syscall.rawVforkSyscall*", "syscall.Exec")
+_CALLS = ("fork", "Fork", "vfork", "clone", "clone3", "execve", "execveat", "fexecve")
+_ALIASES = ("", "_", "__", "__libc_", "__GI_", "__GI__", "__GI___")  # valgrind keeps only one
 _DUMP_BEFORE = (
-    *(
-        prefix + name
-        for name in (*_FORKS, *_EXECS)
-        for prefix in ("", "_", "__", "__GI_", "__GI___")
-    ),
-    *_GO_CALLS,
+    *(alias + call for call in _CALLS for alias in _ALIASES),
+    "syscall.rawVforkSyscall*",  # Go
 )
 _OPTIONS = (
     "--command-line-only=yes",  # no ./.valgrindrc
@@ -52,6 +48,12 @@ _INSTALL = "sudo apt-get install valgrind, or sudo dnf install valgrind"
 
 def _cache_option(name: str, level: TlbLevel, page_size: int) -> str:
     return f"--{name}={level.entries * page_size},{level.ways},{page_size}"
+
+
+def without_go_preemption(environment: Mapping[str, str]) -> dict[str, str]:
+    """callgrind aborts on the signals with which Go preempts its threads."""
+    settings = ",".join(filter(None, ("asyncpreemptoff=1", environment.get("GODEBUG"))))
+    return {**environment, "GODEBUG": settings}
 
 
 @dataclass(frozen=True)

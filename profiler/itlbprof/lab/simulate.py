@@ -21,7 +21,7 @@ from itlbprof.capture.launch import (
 )
 from itlbprof.engine.catalogue import cores_of
 from itlbprof.errors import ItlbError
-from itlbprof.lab.callgrind import find_valgrind
+from itlbprof.lab.callgrind import find_valgrind, without_go_preemption
 from itlbprof.lab.callgrind_folder import dump_folder
 from itlbprof.lab.probe import run_probe
 from itlbprof.lab.simulate_input import RepeatedInput
@@ -78,7 +78,8 @@ class Simulator:
         self._request = request
         self._valgrind = find_valgrind()
         self._account = find_user(request.user) if request.user else None
-        find_program(request.command, our_environment())
+        self._environment = without_go_preemption(our_environment())
+        find_program(request.command, self._environment)
         self._input = RepeatedInput()
         self._interrupts = Interrupts()
         self._simulated_s: float | None = None
@@ -100,7 +101,7 @@ class Simulator:
                 streams |= {1: nowhere.fileno(), 2: nowhere.fileno()}
             elif self._request.stdout is not None:
                 streams[1] = self._request.stdout
-            with HeldCommand(words, None, self._request.user, streams) as command:
+            with HeldCommand(words, self._environment, self._request.user, streams) as command:
                 command.release()
                 yield command
 

@@ -13,7 +13,7 @@ from itlbprof.run.simulation import SimulatedFunction
 from itlbprof.symbols.binary import all_tables, name_offsets
 from itlbprof.symbols.demangle import demangle
 from itlbprof.symbols.elf import open_elf
-from itlbprof.symbols.jit import read_perf_map
+from itlbprof.symbols.perf_map import read_perf_map
 from itlbprof.symbols.spans import claims, hits
 from itlbprof.system.maps import MapEntry
 from itlbprof.system.namespaces import Root

@@ -25,6 +25,11 @@ _START_MARK = "callgrind_control"
 _COMPLAINT = re.compile(
     r"(?:unhandled instruction|Unrecognised instruction|[Vv]algrind: |Callgrind: |Assertion).*"
 )
+_CAUSES = {
+    "instruction": "valgrind lacks an instruction, as it does all of AVX-512",
+    "post_signal": "callgrind cannot follow a Go program that receives a signal, even SIGCHLD",
+    "debuginfo": "this valgrind cannot read the debug information; try -gdwarf-4",
+}
 
 
 @dataclass
@@ -42,6 +47,11 @@ class Trace:
     lost: int = 0  # processes that ended without a last dump
     left_running: list[int] = field(default_factory=list)
     complaints: list[str] = field(default_factory=list)  # from valgrind's logs
+
+
+def _explained(complaint: str) -> str:
+    cause = next((cause for sign, cause in _CAUSES.items() if sign in complaint), None)
+    return f"{cause} ({complaint})" if cause else complaint
 
 
 class _Follower:
@@ -81,7 +91,8 @@ class _Follower:
     def _close(self, pid: int) -> None:
         self.ticks.pop(pid, None)
         log = self._folder.take_log(pid)
-        self.trace.complaints += _COMPLAINT.findall(log)[:1]
+        if complaint := _COMPLAINT.search(log):
+            self.trace.complaints.append(_explained(complaint[0].rstrip(".")))
         if pid not in self._last_dump_from_start:
             self.trace.lost += 1
             return
@@ -129,7 +140,5 @@ def doubts(trace: Trace) -> Iterator[Notice]:
             "the parent's, as the fork was a raw system call or in a stripped static program.",
         )
     if trace.complaints:
-        text = f"valgrind could not run all of the command: {trace.complaints[0]}"
-        if "instruction" in text:
-            text += ". It has no AVX-512, so build without -march=native."
+        text = f"valgrind could not run all of the command: {trace.complaints[0]}."
         yield Notice("valgrind_complained", text)
