@@ -6,6 +6,7 @@ from typing import Literal
 from itlbprof.analysis.report import Report
 from itlbprof.analysis.statistics import Bounds, Summary
 from itlbprof.run.notice import Evidence, Notice
+from itlbprof.run.records import Run
 
 Verdict = Literal["faster", "slower", "inconclusive", "invalid"]
 MissTrend = Literal["fell", "rose", "unchanged", "unclear", "unavailable"]
@@ -15,21 +16,46 @@ Better = Literal["lower", "higher", ""]
 Method = Literal["paired", "repeats", "series", "reported", ""]
 
 
+@dataclass(frozen=True)
+class Arm:
+    """One side's input: a run, or repeats in the order measured."""
+
+    name: str
+    runs: list[Run]
+    profiled: Run | None = None  # a further run, which gives samples but no figures
+
+
+@dataclass(frozen=True)
+class Settings:
+    confidence: float = 0.95
+    effect: float = 0.02  # the change for which to state the runs needed
+    paired: bool = False  # an experiment's runs are paired without it
+    lower_is_better: bool | None = None  # of the score; None goes by its pattern
+    transactions: tuple[float, float] | None = None  # in one run of each side
+
+
 @dataclass
 class Row:
     name: str
     group: RowGroup
     before: float | None
     after: float | None
+    pmu: str = ""  # only where a CPU has several core types
     unit: str = ""  # "share" is a fraction from 0 to 1
     better: Better = ""
     evidence: Evidence = "counted"  # the weaker side's
     ratio: float | None = None  # after over before
     ci: Bounds | None = None  # of the ratio
     method: Method = ""
+    requested: bool = False  # by name, so that --strict applies
+    noise: float | None = None  # sd of the difference between two runs, as a share of `before`
     # Each run's value, or each interval's where a side is one run with a series.
     before_summary: Summary | None = None
     after_summary: Summary | None = None
+
+    @property
+    def label(self) -> str:
+        return f"{self.name}[{self.pmu}]" if self.pmu else self.name
 
     @property
     def change(self) -> Literal["better", "worse", "higher", "lower", ""]:

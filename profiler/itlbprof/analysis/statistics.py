@@ -19,6 +19,7 @@ class Summary:
     values: list[float]  # in the order measured
     mean: float
     sd: float | None
+    margin: float | None  # of the mean; None where the values are not independent
     median: float
     lowest: float
     highest: float
@@ -33,23 +34,27 @@ class Estimate:
     error: float  # its standard error
     freedom: float
 
-    def margin(self, confidence: float) -> float:
-        return critical_t(confidence, self.freedom) * self.error
-
 
 def standard_deviation(values: Sequence[float]) -> float:
     mean = statistics.fmean(values)
     return math.hypot(*(value - mean for value in values)) / math.sqrt(len(values) - 1)
 
 
-def summarise(values: Sequence[float]) -> Summary:
+def summarise(values: Sequence[float], confidence: float | None) -> Summary:
+    """Without `confidence`, there is no margin of error."""
+    count = len(values)
+    sd = standard_deviation(values) if count > 1 else None
+    margin = None
+    if confidence and sd is not None:
+        margin = critical_t(confidence, count - 1) * sd / math.sqrt(count)
     median = statistics.median(values)
     reach = _OUTLIER_DEVIATIONS * statistics.median(abs(value - median) for value in values)
-    judged = values if reach and len(values) >= _FEWEST_FOR_OUTLIERS else []
+    judged = values if reach and count >= _FEWEST_FOR_OUTLIERS else []
     return Summary(
         list(values),
         statistics.fmean(values),
-        standard_deviation(values) if len(values) > 1 else None,
+        sd,
+        margin,
         median,
         min(values),
         max(values),

@@ -18,3 +18,4 @@ class Trial:
     copied_bytes: int | None = None  # private copies of code, over all processes
     ready_s: float | None = None  # from starting a server until --ready succeeded
     obstacles: list[str] = field(default_factory=list)  # why code stayed on small pages
+    failure: str = ""  # why the run cannot be used

@@ -1,0 +1,83 @@
+"""How well a mean is known when its values came one after another, and are not independent."""
+
+import math
+import statistics
+from collections.abc import Sequence
+from itertools import pairwise
+
+from itlbprof.analysis.statistics import Bounds, Estimate, estimate_mean, ratio_bounds
+
+FEWEST_IN_SERIES = 3
+_FEWEST_TO_TEST_ORDER = 8
+_MOST_COSINES = 12
+# A trend too weak to see in a window still shifts the next window's mean. These two keep the
+# coverage in simulations at any steady trend, at about twice the width of a plain t interval.
+_NOISE_ALLOWANCE = 1.2
+_TREND_ALLOWANCE = 2.5
+_ORDER_Z = statistics.NormalDist().inv_cdf(0.98)
+
+
+def _deviations(values: Sequence[float]) -> list[float]:
+    """As shares of the mean."""
+    mean = statistics.fmean(values)
+    return [value / mean - 1 if mean else 0.0 for value in values]
+
+
+def _neighbour_correlation(deviations: Sequence[float]) -> float:
+    """From von Neumann's ratio, whose mean is exactly 0 for independent values."""
+    squares = sum(each * each for each in deviations)
+    steps = sum((later - earlier) ** 2 for earlier, later in pairwise(deviations))
+    return 1 - steps / (2 * squares) if squares else 0.0
+
+
+def depends_on_order(values: Sequence[float]) -> bool:
+    """Whether neighbours are more alike than independent values would be."""
+    count = len(values)
+    if count < _FEWEST_TO_TEST_ORDER:
+        return False
+    by_chance = math.sqrt((count - 2) / (count * count - 1))
+    return _neighbour_correlation(_deviations(values)) > _ORDER_Z * by_chance
+
+
+def estimate_series_mean(values: Sequence[float]) -> Estimate:
+    """Judges the mean by the slowest swings of the series, which averaging removes least.
+
+    This is the equal-weighted cosine estimator. Each swing is scaled up to frequency zero as
+    in a first-order autoregression, since a short window hides the swings slower than itself.
+    """
+    count, deviations = len(values), _deviations(values)
+    cosines = min(_MOST_COSINES, max(2, round(0.5 * count ** (2 / 3))))
+    seen = _neighbour_correlation(deviations)
+    memory = min(max(0.0, seen * (1 + 4 / count)), 1 - 1 / count)
+    variance = 0.0
+    for wave in range(1, cosines + 1):
+        angle = math.pi * wave / count
+        swing = sum(each * math.cos(angle * (at + 0.5)) for at, each in enumerate(deviations))
+        scale = (1 + memory * memory - 2 * memory * math.cos(angle)) / (1 - memory) ** 2
+        variance += 2 * scale * (swing / count) ** 2 / cosines
+    plain = estimate_mean(values)
+    return Estimate(plain.mean, abs(plain.mean) * math.sqrt(variance), cosines)
+
+
+def _trend(values: Sequence[float]) -> float:
+    """The fitted change from the start of the window to its end, as a share of the mean."""
+    positions = [at / len(values) for at in range(len(values))]
+    return statistics.linear_regression(positions, _deviations(values)).slope
+
+
+def series_ratio_bounds(
+    before: Sequence[float], after: Sequence[float], confidence: float
+) -> Bounds | None:
+    """For two windows in sequence.
+
+    A trend that both share would have moved the second window's mean without any change of
+    ours, so the interval reaches further on the side where the trend would mislead.
+    """
+    first, second = estimate_series_mean(before), estimate_series_mean(after)
+    if (bounds := ratio_bounds(first, second, confidence)) is None:
+        return None
+    ratio = second.mean / first.mean
+    drift = _TREND_ALLOWANCE * ratio * (_trend(before) + _trend(after)) / 2
+    below = _NOISE_ALLOWANCE * (ratio - bounds[0]) + max(0.0, drift)
+    above = _NOISE_ALLOWANCE * (bounds[1] - ratio) + max(0.0, -drift)
+    return max(0.0, ratio - below), ratio + above

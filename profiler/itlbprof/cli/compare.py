@@ -1,0 +1,72 @@
+"""`compare`: before against after."""
+
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+import click
+
+from itlbprof.cli import options
+from itlbprof.cli.comparison_options import comparison_options
+from itlbprof.errors import UsageError
+
+_EXAMPLES = """\b
+Examples:
+  measure-perf-metric compare before.itlb after.itlb --html change.html
+  measure-perf-metric compare before/ after/ --fail-if 'elapsed_s.low > 1.02'"""
+
+
+def _in_counting_order(name: str) -> list[str]:
+    """run2 comes before run10."""
+    return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", name)]
+
+
+def _check_one_arm_in(name: str) -> None:
+    if not os.path.isdir(name) or any(Path(name).glob("*.itlb")):
+        return
+    if arms := sorted({str(run.parent) for run in Path(name).glob("*/0001.itlb")}):
+        raise UsageError(f"{name} holds a whole experiment", f"one of {', '.join(arms)}")
+
+
+@click.command(epilog=_EXAMPLES)
+@click.argument("before", type=click.Path())
+@click.argument("after", type=click.Path())
+@click.option("--paired", is_flag=True, help="The two folders' nth runs were made back to back.")
+@comparison_options
+@options.metric_options
+@options.cpu_option
+@options.symfs_option
+@options.output_options(*options.TABLE_FORMATS)
+@options.gate_options
+def command(before: str, after: str, **given: Any) -> None:
+    """Say whether the work got faster, and whether misses fell.
+
+    Each side is a run file, perf stat output, perf.data, perf script text, or a folder of
+    repeats of them.
+    """
+    from itlbprof.analysis.comparison import arm_of, compare_arms
+    from itlbprof.analysis.comparison_records import Arm, Settings
+    from itlbprof.capture.inputs import ImportOptions, expand_inputs, load_input
+    from itlbprof.cli.delivery import Delivery
+    from itlbprof.cli.report import choose_metrics
+    from itlbprof.engine.user_metrics import load_user_metrics
+
+    if before == after == "-":
+        raise UsageError("standard input can be only one of the sides")
+    for side in (before, after):
+        _check_one_arm_in(side)
+    sides = [sorted(expand_inputs([side]), key=_in_counting_order) for side in (before, after)]
+    delivery = Delivery(sides[0] + sides[1])
+    defined = load_user_metrics(given["metrics_files"], given["defines"])
+    importing = ImportOptions(given["cpu_name"], given["symfs"])
+
+    def arm(name: str, files: list[str]) -> Arm:
+        runs = [load_input(file, importing) for file in files]
+        for run in runs:
+            choose_metrics(run, given["metric_names"], defined)
+        return arm_of(name, [delivery.redacted(run) for run in runs])
+
+    keys = ("confidence", "effect", "paired", "lower_is_better", "transactions")
+    settings = Settings(**{key: given[key] for key in keys})
+    delivery.finish(compare_arms([arm("before", sides[0]), arm("after", sides[1])], settings))

@@ -1,0 +1,250 @@
+"""`experiment`: small pages against huge pages, or one variant against another."""
+
+import contextlib
+import math
+import signal
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from itlbprof.cli import options
+from itlbprof.cli.comparison_options import comparison_options
+from itlbprof.errors import ItlbError, UsageError
+
+if TYPE_CHECKING:
+    from itlbprof.cli.delivery import Delivery
+    from itlbprof.lab.experiment_plan import Plan
+    from itlbprof.run.records import Run
+
+_EXAMPLES = """\b
+Examples:
+  measure-perf-metric experiment --runs 20 -- clang++ -O2 -c big.cpp
+  measure-perf-metric experiment --variant 'old=./app.old' --variant 'bolt=./app.bolt'
+  measure-perf-metric experiment --ready 'curl -sf http://127.0.0.1:8080/' \\
+      --load 'wrk -d5 http://127.0.0.1:8080/' --score 'Requests/sec: +(\\S+)' -- node app.js"""
+
+
+def _seconds(
+    _context: click.Context, _option: click.Parameter, given: float | None
+) -> float | None:
+    if given is not None and not 0 < given < math.inf:
+        raise click.BadParameter("it must be a number of seconds above 0")
+    return given
+
+
+@click.command(epilog=_EXAMPLES, context_settings={"allow_interspersed_args": False})
+@click.option(
+    "--runs",
+    metavar="N",
+    type=click.IntRange(2, 1_000_000),
+    help="Runs of each arm. Default: what fits in 60 s, from 10 to 100.",
+)
+@click.option(
+    "-t",
+    "--time",
+    "--budget",
+    "budget_s",
+    metavar="SECONDS",
+    type=float,
+    callback=_seconds,
+    help="Stop before this much time is spent.",
+)
+@click.option(
+    "--warmup",
+    metavar="N",
+    type=click.IntRange(0, 1000),
+    default=1,
+    help="Runs of each arm that are not counted. Default: 1.",
+)
+@click.option(
+    "--method",
+    type=click.Choice(["thp", "hugetlb"]),
+    help="The huge arm's pages. Default: thp. Neither changes a file.",
+)
+@click.option(
+    "--library",
+    "libraries",
+    metavar="PATTERN",
+    multiple=True,
+    help="Move only these libraries beside the executable. Default: all.",
+)
+@click.option("--dlopen", is_flag=True, help="Also move libraries loaded later, such as libjvm.")
+@click.option(
+    "--variant",
+    "variants",
+    metavar="NAME=CMD",
+    multiple=True,
+    help="Compare these as they are, with CMD or the first of them.",
+)
+@click.option(
+    "--load", metavar="CMD", help="Treat each arm as a server, and measure it under this."
+)
+@click.option("--ready", metavar="CMD", help="Exits 0 once the server answers.")
+@click.option(
+    "--ready-timeout",
+    metavar="SECONDS",
+    type=float,
+    default=60.0,
+    callback=_seconds,
+    help="How long a server may take to start. Default: 60.",
+)
+@click.option(
+    "--load-warmup",
+    metavar="N",
+    type=click.IntRange(0, 1000),
+    default=0,
+    help="Loads that are not counted, after each start. Default: 0.",
+)
+@click.option(
+    "--score",
+    metavar="REGEX",
+    default="",
+    help="Take throughput or latency from the output of the load or command.",
+)
+@click.option(
+    "-r",
+    "--record",
+    is_flag=True,
+    help="Sample one further run of each arm, to show where the change is.",
+)
+@click.option("--user", metavar="NAME", default="", help="Run all commands as this user.")
+@click.option(
+    "-o",
+    "--output",
+    "folder",
+    metavar="FOLDER",
+    type=click.Path(path_type=Path),
+    help="Save the runs in a folder for each arm, for `compare`.",
+)
+@comparison_options
+@options.metric_options
+@options.output_options(*options.TABLE_FORMATS)
+@options.gate_options
+@click.argument("words", metavar="[-- CMD...]", nargs=-1, type=click.UNPROCESSED)
+def command(**given: Any) -> None:  # fmt: skip
+    """Run a command with its code on small and on huge pages, and say which is faster.
+
+    The arms run in pairs, each in a random order, and every run's pages are verified. No file
+    and no system setting is changed. The command's output is discarded.
+    """
+    from itlbprof.analysis.comparison import arm_of, compare_arms
+    from itlbprof.analysis.comparison_records import Settings
+    from itlbprof.cli.delivery import Delivery
+    from itlbprof.run.notice import Notice
+
+    delivery = Delivery()
+    plan = _plan(given, delivery)
+    rounds: list[list[Run]] = []
+    failure, was_stopped = None, False
+    try:
+        failure = _conduct(plan, given["folder"], delivery, rounds)
+    except KeyboardInterrupt:
+        was_stopped = True
+    except ItlbError as error:
+        failure = error
+    if not rounds:
+        raise failure or ItlbError("interrupted before one run of each arm was complete")
+    arms = [
+        arm_of(each.name, [runs[at] for runs in rounds]) for at, each in enumerate(plan.variants)
+    ]
+    settings = Settings(given["confidence"], given["effect"], transactions=given["transactions"])
+    report = compare_arms(arms, settings)
+    if was_stopped:
+        text = "The experiment was interrupted. Only its complete rounds are counted."
+        report.warnings.append(Notice("interrupted", text))
+    delivery.finish(report, failure)
+
+
+def _check_usage(given: dict[str, Any]) -> None:
+    if bool(given["load"]) != bool(given["ready"]):
+        raise UsageError(
+            "--load and --ready go together",
+            "a load, and a command that exits 0 once the server answers",
+            "--ready 'curl -sf http://127.0.0.1:PORT/', or at a pinch --ready 'sleep 2'",
+        )
+    if given["variants"] and (given["method"] or given["libraries"] or given["dlopen"]):
+        raise UsageError(
+            "variants run as they are, so --method, --library and --dlopen do not apply",
+            fix="put `measure-perf-metric remap --print-env`'s variables before a variant's command",
+        )
+    if given["load_warmup"] and not given["load"]:
+        raise UsageError("--load-warmup needs --load")
+
+
+def _plan(given: dict[str, Any], delivery: "Delivery") -> "Plan":
+    from itlbprof.analysis.gate import condition_names
+    from itlbprof.capture.request import Request
+    from itlbprof.capture.score import compile_score
+    from itlbprof.cli.experiment_variants import plain_command, variants_of
+    from itlbprof.engine.catalogue import selectable_names
+    from itlbprof.engine.user_metrics import load_user_metrics
+    from itlbprof.lab.experiment_plan import Plan
+
+    _check_usage(given)
+    compile_score(given["score"])
+    defined = load_user_metrics(given["metrics_files"], given["defines"])
+    names = [
+        *(given["metric_names"] or ["itlb_stalls", "itlb_mpki"]),
+        *(each.name for each in defined),
+        *(name for name in condition_names(delivery.conditions) if name in selectable_names()),
+    ]
+    request = Request(
+        load=plain_command(given["load"], "--load") if given["load"] else (),
+        metric_names=list(dict.fromkeys(names)),
+        user_metrics=defined,
+        score=given["score"],
+        user=given["user"],
+    )
+    return Plan(
+        variants_of(given["words"], given["variants"], given["method"] or "thp"),
+        request,
+        rounds=given["runs"],
+        budget_s=given["budget_s"],
+        warm_ups=given["warmup"],
+        libraries=given["libraries"] or ["*"],
+        dlopen=given["dlopen"],
+        ready=plain_command(given["ready"], "--ready") if given["ready"] else (),
+        ready_timeout_s=given["ready_timeout"],
+        load_warm_ups=given["load_warmup"],
+        record=given["record"],
+        lower_is_better=given["lower_is_better"],
+    )
+
+
+def _show_progress(text: str) -> None:
+    """Never a result: whoever stops at a good-looking one finds gains that are not there."""
+    if sys.stderr.isatty():
+        with contextlib.suppress(OSError):
+            click.echo(f"\r\x1b[K{text}", err=True, nl=False)
+
+
+def _conduct(
+    plan: "Plan", folder: Path | None, delivery: "Delivery", rounds: "list[list[Run]]"
+) -> ItlbError | None:
+    """Adds to `rounds` as it goes, so that they outlast an error."""
+    from itlbprof.lab.experiment import Experiment
+    from itlbprof.lab.experiment_folder import make_folders, save_run
+
+    with contextlib.ExitStack() as stack:
+        for number in (signal.SIGTERM, signal.SIGHUP):
+            if signal.getsignal(number) != signal.SIG_IGN:
+                stack.callback(
+                    signal.signal, number, signal.signal(number, signal.default_int_handler)
+                )
+        experiment = Experiment(plan, stack)
+        if folder:
+            make_folders(folder, [variant.name for variant in plan.variants])
+        stack.callback(_show_progress, "")
+        _show_progress("Warming up")
+        for runs in experiment.rounds():
+            for run in runs:
+                run.invocation = [options.PROGRAM, *sys.argv[1:]]
+            rounds.append([delivery.redacted(run) for run in runs])
+            if folder:
+                for run in rounds[-1]:
+                    save_run(folder, run)
+            total = f" of {plan.rounds}" if plan.rounds else ""
+            _show_progress(f"Rounds done: {len(rounds)}{total}; Ctrl-C ends early")
+        return experiment.failure

@@ -1,0 +1,149 @@
+"""Makes one run of one arm."""
+
+import contextlib
+import math
+import os
+import stat
+import tempfile
+from dataclasses import replace
+
+from itlbprof.capture.launch import HeldCommand, describe_exit, find_user, our_environment
+from itlbprof.capture.live import measure
+from itlbprof.capture.preparation import Preparation
+from itlbprof.capture.request import Observer, Request
+from itlbprof.errors import ItlbError
+from itlbprof.lab.experiment_pages import obstacles_of, store_pages
+from itlbprof.lab.experiment_plan import Plan, Variant
+from itlbprof.lab.experiment_server import TrialError, await_readiness, check_alive, run_aside, stop
+from itlbprof.lab.preload import RemapLog, preload_environment
+from itlbprof.lab.preloadable import check_preloadable
+from itlbprof.run.records import Run
+from itlbprof.run.target import Target
+from itlbprof.run.trial import Trial
+
+_TAIL_BYTES = 400
+
+
+class _Stopper(Observer):
+    def left_running(self, command: HeldCommand) -> None:
+        stop(command)
+
+
+def _input_offset() -> int | None:
+    """A file on our standard input can be given to every run; a pipe or a terminal cannot."""
+    with contextlib.suppress(OSError):
+        if stat.S_ISREG(os.fstat(0).st_mode):
+            return os.lseek(0, 0, os.SEEK_CUR)
+    return None
+
+
+def _check_outcome(run: Run) -> None:
+    what = "the load" if run.target.load else "the command"
+    if run.target.exit_status:
+        raise TrialError(f"{what} {describe_exit(run.target.exit_status)}")
+    if run.score_pattern and not run.scores:
+        said = (each.text for each in run.warnings if each.code.startswith("score_"))
+        raise TrialError(f"{what} gave no score", next(said, ""))
+
+
+class Bench:
+    """What all runs of an experiment share. The commands' output is shown only on failure."""
+
+    def __init__(self, plan: Plan, stack: contextlib.ExitStack) -> None:
+        self._plan, self._user = plan, plan.request.user
+        self._log = stack.enter_context(
+            RemapLog(find_user(self._user).pw_uid if self._user else None)
+        )
+        self._nowhere = os.open(os.devnull, os.O_RDWR)
+        stack.callback(os.close, self._nowhere)
+        self._errors = stack.enter_context(tempfile.TemporaryFile("a+b")).fileno()  # noqa: SIM115
+        self._input_offset = _input_offset()
+        self.failure: ItlbError | None = None
+
+    def environment(self, variant: Variant) -> dict[str, str]:
+        variables = our_environment() | dict(variant.variables)
+        if variant.method is None:
+            return variables
+        plan = self._plan
+        variables |= preload_environment(
+            variant.method, plan.libraries, self._log, plan.dlopen, variables
+        )
+        # The environment's size moves the stack, which alone can change the speed.
+        return variables | {"ITLB_PADDING": "." * (len("collapse") - len(variant.method))}
+
+    def _fresh_streams(self) -> dict[int, int]:
+        os.ftruncate(self._errors, 0)
+        if self._input_offset is None:
+            return {0: self._nowhere, 1: self._nowhere, 2: self._errors}
+        os.lseek(0, self._input_offset, os.SEEK_SET)
+        return {0: 0, 1: self._nowhere, 2: self._errors}
+
+    def _last_words(self) -> str:
+        start = max(0, os.fstat(self._errors).st_size - _TAIL_BYTES)
+        tail = " ".join(os.fsdecode(os.pread(self._errors, _TAIL_BYTES, start)).split())
+        return f". Its standard error ended: {tail}" if tail else ""
+
+    def _serve(self, variant: Variant, request: Request, ready: Preparation, trial: Trial) -> Run:
+        plan, streams = self._plan, self._fresh_streams()
+        with HeldCommand(variant.command, self.environment(variant), self._user, streams) as server:
+            server.release()
+            try:
+                trial.ready_s = await_readiness(
+                    server, plan.ready, plan.ready_timeout_s, self._user, self._nowhere
+                )
+                for _ in range(plan.load_warm_ups):
+                    if status := run_aside(request.load, self._user, streams, math.inf):
+                        raise TrialError(f"the load {describe_exit(status)}")
+                check_alive(server, "before the load began")
+                run = measure(replace(request, pids=[server.pid]), _Stopper(), ready)
+                if not was_interrupted(run):
+                    check_alive(server, "under the load")
+            finally:
+                stop(server)
+        run.target.command = list(variant.command)
+        return run
+
+    def _measure(self, variant: Variant, request: Request, ready: Preparation, trial: Trial) -> Run:
+        stdin, stdout, stderr = self._fresh_streams().values()
+        request = replace(request, stdin=stdin, stdout=stdout, stderr=stderr)
+        if request.load:
+            return self._serve(variant, request, ready, trial)
+        request = replace(request, command=variant.command, environment=self.environment(variant))
+        return measure(request, _Stopper(), ready)
+
+    def _why_unlogged(self, variant: Variant) -> list[str]:
+        try:
+            check_preloadable(variant.command, self.environment(variant))
+        except ItlbError as error:
+            return [f"{error.seen}.", "Compare two builds of it with --variant."]
+        return ["The preload library was never loaded: the command may clear its environment."]
+
+    def _account_for_pages(self, variant: Variant, run: Run, trial: Trial) -> None:
+        remappings = self._log.take()
+        store_pages(run, remappings)
+        trial.remap_s = sum(each.seconds for each in remappings)
+        trial.copied_bytes = sum(each.private_bytes for each in remappings)
+        if not remappings:
+            trial.obstacles = self._why_unlogged(variant)
+        elif trial.intended_pages == "huge" and not any(r.region.huge_bytes for r in remappings):
+            trial.obstacles = obstacles_of(run)
+
+    def run(self, variant: Variant, request: Request, ready: Preparation, trial: Trial) -> Run:
+        """A command that fails still gives a run, which says so, and sets `failure`."""
+        run = Run(ready.machine, Target("command", command=list(variant.command)))
+        try:
+            run = self._measure(variant, request, ready, trial)
+            if not was_interrupted(run):
+                _check_outcome(run)
+        except TrialError as error:
+            trial.failure = error.seen
+            seen = f"in the arm '{variant.name}', {error.seen}{self._last_words()}"
+            self.failure = self.failure or TrialError(seen, error.needed, error.fix)
+        if variant.method:
+            self._account_for_pages(variant, run, trial)
+        run.trial = trial
+        return run
+
+
+def was_interrupted(run: Run) -> bool:
+    return any(notice.code == "interrupted" for notice in run.warnings)

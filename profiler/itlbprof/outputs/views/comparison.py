@@ -1,0 +1,230 @@
+"""A comparison, for people and for JSON."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, replace
+from typing import Any
+
+from itlbprof import wording
+from itlbprof.analysis.comparison_records import Comparison, ComparisonReport, Row, Side
+from itlbprof.analysis.comparison_speed import confidence_label
+from itlbprof.outputs.document import Block, Column, Facts, Section, Table, Text, Tone, Value
+
+_TONES: dict[str, Tone] = {"faster": "good", "slower": "bad", "invalid": "bad"}
+_BRIEF_ROWS = 8
+_NOTABLE_S = 0.001
+
+
+def title(result: ComparisonReport) -> str:
+    candidates = ", ".join(each.candidate.name for each in result.comparisons)
+    return f"Comparison: {candidates} against {result.comparisons[0].baseline.name}"
+
+
+def spell_value(row: Row, value: float | None) -> str:
+    if value is None:
+        return "n/a"
+    return wording.percent(value) if row.unit == "share" else wording.number(value, 4)
+
+
+class _FineColumn(Column):
+    """Three digits would hide the usual gain of a few percent."""
+
+    def spell(self, value: Value) -> str:
+        if not isinstance(value, float):
+            return super().spell(value)
+        return f"{value:.3f}" if 0.1 <= value < 1 else wording.number(value, 4)
+
+
+def _shown(row: Row, value: float | None) -> float | None:
+    return 100 * value if value and row.unit == "share" else value
+
+
+def _side_in_words(side: Side) -> str:
+    parts = [wording.plural(side.runs, "run")]
+    if side.command:
+        parts.append(f"of {wording.shell_line(side.command)}")
+    return " ".join(parts)
+
+
+def _verdict(comparison: Comparison) -> Section:
+    sides = (comparison.baseline, comparison.candidate)
+    remarks = filter(None, (comparison.misses_statement, comparison.pages_statement))
+    blocks: list[Block] = [
+        Text(comparison.speed_statement, _TONES.get(comparison.verdict, "unsure")),
+        *map(Text, remarks),
+        Facts([(side.name, _side_in_words(side)) for side in sides]),
+    ]
+    return Section("verdict", f"Verdict: {sides[1].name} against {sides[0].name}", blocks)
+
+
+def _ratio_table(key: str, comparison: Comparison, rows: Sequence[Row]) -> Table:
+    level = confidence_label(comparison.confidence)
+    titles = (comparison.baseline.name, comparison.candidate.name, "ratio", f"{level} low", "high")
+    columns = [Column("figure"), *(_FineColumn(each, "number") for each in titles)]
+    columns += [Column("unit"), Column("change"), Column("evidence")]
+    cells: list[list[Value]] = [
+        [
+            row.label,
+            _shown(row, row.before),
+            _shown(row, row.after),
+            row.ratio,
+            *(row.ci or (None, None)),
+            "%" if row.unit == "share" else row.unit,
+            "" if comparison.verdict == "invalid" else row.change,
+            row.evidence,
+        ]
+        for row in rows
+    ]
+    return Table(key, columns, cells)
+
+
+def _ratios(comparison: Comparison) -> Iterator[Section]:
+    counters = [row for row in comparison.rows if row.group == "counters"]
+    figures = [row for row in comparison.rows if row.group != "counters"]
+    if figures:
+        yield Section("ratios", "Ratios", [_ratio_table("ratios", comparison, figures)])
+    if counters:
+        table = _ratio_table("counters", comparison, counters)
+        is_detail = comparison.misses != "unavailable" and len(counters) > _BRIEF_ROWS
+        yield Section("counters", "Counters", [table], detail=is_detail)
+
+
+def _spread(comparison: Comparison) -> Iterator[Section]:
+    row = comparison.deciding
+    if row is None or not row.before_summary or not row.after_summary:
+        return
+    sides = ((comparison.baseline, row.before_summary), (comparison.candidate, row.after_summary))
+    if all(summary.sd is None for _, summary in sides):
+        return
+    columns = [Column("side"), Column("values", "count")]
+    titles = ("mean", "margin", "sd", "median", "min", "max")
+    columns += [_FineColumn(each, "number") for each in titles]
+    cells: list[list[Value]] = [
+        [
+            side.name,
+            len(s.values),
+            *(s.mean, s.margin, s.sd, s.median, s.lowest, s.highest),
+            len(s.outliers),
+        ]
+        for side, s in sides
+    ]
+    table = Table("spread", [*columns, Column("outliers", "count")], cells)
+    yield Section("spread", f"Spread of {row.label}", [table])
+
+
+def _costs(comparison: Comparison) -> Iterator[Section]:
+    sides, pairs = (comparison.baseline, comparison.candidate), []
+    for side in sides:
+        if side.copied_bytes and side.remap_s:
+            milliseconds = wording.number(1000 * side.remap_s, 2)
+            pairs.append(("Start-up", f"{milliseconds} ms to move the code of '{side.name}'"))
+            size = wording.byte_size(side.copied_bytes)
+            pairs.append(("Extra memory", f"{size} of private copies, over all its processes"))
+    if pairs and sides[0].remap_s and sides[0].remap_s > _NOTABLE_S and not sides[0].ready_s:
+        milliseconds = wording.number(1000 * sides[0].remap_s, 2)
+        pairs.append(("Left out", f"{milliseconds} ms to force '{sides[0].name}' onto small pages"))
+    ready = [f"{side.name} {wording.number(side.ready_s)} s" for side in sides if side.ready_s]
+    if ready:
+        pairs.append(("Ready after", ", ".join(ready)))
+    if pairs:
+        yield Section("costs", "Costs (medians)", [Facts(pairs)])
+
+
+def _backing(comparison: Comparison) -> Iterator[Section]:
+    if not comparison.backing:
+        return
+    names = (comparison.baseline.name, comparison.candidate.name)
+    titles = [f"{what} ({name})" for name in names for what in ("code", "on huge pages")]
+    columns = [Column("object"), *(Column(each, "bytes") for each in titles)]
+    cells = [list(asdict(each).values()) for each in comparison.backing]
+    yield Section("backing", "Page backing", [Table("backing", columns, cells, 4)])
+
+
+def _shares(comparison: Comparison) -> Iterator[Section]:
+    if not comparison.objects:
+        return
+    titles = (comparison.baseline.name, comparison.candidate.name, "change")
+    shares = [Column(each, "share") for each in titles]
+    objects: list[list[Value]] = [
+        [each.before, each.after, each.change, each.object] for each in comparison.objects
+    ]
+    table = Table("objects", [*shares, Column("object")], objects, _BRIEF_ROWS)
+    yield Section("objects", f"Objects, as shares of {comparison.shares_of}", [table])
+    functions: list[list[Value]] = [
+        [each.before, each.after, each.change, each.object, each.name or "(no symbol)"]
+        for each in comparison.functions
+    ]
+    columns = [*shares, Column("object"), Column("function")]
+    table = Table("functions", columns, functions, _BRIEF_ROWS)
+    yield Section("functions", f"Functions, as shares of {comparison.shares_of}", [table])
+
+
+def comparison_sections(comparison: Comparison) -> list[Section]:
+    parts = (_ratios, _spread, _costs, _backing, _shares)
+    return [_verdict(comparison), *(section for part in parts for section in part(comparison))]
+
+
+def _numbered(section: Section, position: int) -> Section:
+    blocks = [
+        replace(block, key=f"{block.key}-{position}") if isinstance(block, Table) else block
+        for block in section.blocks
+    ]
+    return replace(section, key=f"{section.key}-{position}", blocks=blocks)
+
+
+def sections(result: ComparisonReport) -> list[Section]:
+    return [
+        section if position == 1 else _numbered(section, position)
+        for position, comparison in enumerate(result.comparisons, 1)
+        for section in comparison_sections(comparison)
+    ]
+
+
+def _row_data(row: Row) -> dict[str, Any]:
+    return {
+        "name": row.name,
+        "before": row.before,
+        "after": row.after,
+        "ratio": row.ratio,
+        "ci": row.ci,
+        "pmu": row.pmu or None,
+        "unit": row.unit,
+        "evidence": row.evidence,
+        "better": row.better or None,
+        "method": row.method or None,
+        "before_summary": row.before_summary and asdict(row.before_summary),
+        "after_summary": row.after_summary and asdict(row.after_summary),
+    }
+
+
+def _side_data(side: Side) -> dict[str, Any]:
+    keys = ("name", "runs", "command", "remap_s", "copied_bytes", "ready_s")
+    return {key: getattr(side, key) for key in keys}
+
+
+def _comparison_data(comparison: Comparison) -> dict[str, Any]:
+    return {
+        "baseline": comparison.baseline.name,
+        "candidate": comparison.candidate.name,
+        "verdict": comparison.verdict,
+        "reason": comparison.speed_statement,
+        "decided_by": comparison.deciding and comparison.deciding.name,
+        "misses": comparison.misses,
+        "misses_reason": comparison.misses_statement,
+        "pages_verified": comparison.pages_verified,
+        "paired": comparison.paired,
+        "confidence": comparison.confidence,
+        "gain_ruled_out": comparison.gain_ruled_out,
+        "effect": comparison.effect,
+        "runs_needed": comparison.runs_needed,
+        "rows": [_row_data(row) for row in comparison.rows],
+        "sides": [_side_data(comparison.baseline), _side_data(comparison.candidate)],
+        "backing": [asdict(each) for each in comparison.backing],
+        "shares_of": comparison.shares_of or None,
+        "objects": [asdict(each) for each in comparison.objects],
+        "functions": [asdict(each) for each in comparison.functions],
+    }
+
+
+def data(result: ComparisonReport) -> dict[str, Any]:
+    comparisons = [_comparison_data(each) for each in result.comparisons]
+    return {"confidence": result.confidence, "comparisons": comparisons}
