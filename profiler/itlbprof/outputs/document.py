@@ -23,10 +23,7 @@ class Presentation:
 @dataclass(frozen=True)
 class Text:
     text: str
-    tone: ValueKind = Literal["text", "count", "number", "share", "bytes"]
-
-
-Tone = "plain"
+    tone: Tone = "plain"
 
 
 @dataclass(frozen=True)
