@@ -12,6 +12,7 @@ from typing import Literal
 from itlbprof.errors import ItlbError, UsageError
 from itlbprof.lab.native import native_library
 from itlbprof.run.pages import Backing, CodeRegion
+from itlbprof.wording import printable
 
 Method = Literal["thp", "collapse", "hugetlb", "small"]
 
@@ -28,6 +29,13 @@ def build_flags() -> list[str]:
     """For a runtime that calls the library itself."""
     folder = library_path().parent
     return [f"-I{folder}/c/remap", f"-L{folder}", f"-Wl,-rpath,{folder}", "-litlbremap"]
+
+
+def systemd_lines(variables: Mapping[str, str]) -> list[str]:
+    def escaped(value: str) -> str:
+        return printable(value.replace("\\", "\\\\").replace('"', '\\"').replace("%", "%%"))
+
+    return [f'Environment="{name}={escaped(value)}"' for name, value in variables.items()]
 
 
 def _check_patterns(patterns: Sequence[str]) -> None:

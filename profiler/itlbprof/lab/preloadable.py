@@ -24,10 +24,10 @@ def _changes_identity(program: str) -> str:
     if file.st_mode & stat.S_ISGID and file.st_gid != os.getgid():
         return "is setgid"
     try:
-        capable = os.getuid() and os.getxattr(program, "security.capability")
+        os.getxattr(program, "security.capability")
     except OSError:
-        capable = False
-    return "has file capabilities" if capable else ""
+        return ""
+    return "has file capabilities" if os.getuid() else ""
 
 
 def _uses_musl(elf: Elf | None) -> bool:

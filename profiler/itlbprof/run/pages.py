@@ -27,7 +27,13 @@ class CodeRegion:
     filesystem: str = ""
     file_thp: bool | None = None  # whether this kernel puts that file system on huge pages
     load_alignment: int | None = None  # p_align, of an object that the loader may move
+    static: bool = False  # a program without a loader, which nothing can be preloaded into
+    build_id: str = ""  # read only where the mapping is as large as a huge page
     refusal: str = ""  # why an attempt to remap it failed, as the preload library's status code
+
+    @property
+    def size(self) -> int:
+        return self.end - self.start
 
     @property
     def huge_bytes(self) -> int:
@@ -39,5 +45,5 @@ class PageSurvey:
     regions: list[CodeRegion] = field(default_factory=list)
     thp_disabled_pids: list[int] = field(default_factory=list)  # by PR_SET_THP_DISABLE
     denied_pids: list[int] = field(default_factory=list)  # their smaps was not ours to read
-    skipped_pids: list[int] = field(default_factory=list)  # left out, to bound the cost
     live_collapse: Literal["", "allowed", "denied", "absent"] = ""  # what `remap -p` would meet
+    at_rest: bool = False  # of a binary that is not running, as a new process would find it

@@ -11,7 +11,7 @@
 #include <unistd.h>
 
 #define ANONYMOUS (MAP_PRIVATE | MAP_ANONYMOUS)
-#define COLLAPSE_TRIES 4
+#define LONGEST_WAIT_US 256000
 
 #ifndef PROT_BTI
 #define PROT_BTI 0
@@ -124,16 +124,23 @@ static itlb_remap_status replace(struct blocks code, itlb_remap_method method, i
     return status;
 }
 
-static itlb_remap_status collapse(struct blocks code)
+/* Block by block, as the kernel gives up on a range at the first one that it cannot do. */
+static int collapse_each(struct blocks code)
 {
     int error = 0;
-    for (size_t at = 0; at < code.length; at += code.size) {
-        for (int tries = 0; tries < COLLAPSE_TRIES; tries++) {
-            if (!madvise(code.start + at, code.size, MADV_COLLAPSE))
-                break;
-            if ((error = errno) != EAGAIN)
-                break;
-        }
+    for (size_t at = 0; at < code.length; at += code.size)
+        if (madvise(code.start + at, code.size, MADV_COLLAPSE) && error != EAGAIN)
+            error = errno;
+    return error;
+}
+
+static itlb_remap_status collapse(struct blocks code)
+{
+    /* Pages that are being read or written are busy for a moment. */
+    int error = collapse_each(code);
+    for (int wait_us = 1000; error == EAGAIN && wait_us <= LONGEST_WAIT_US; wait_us *= 4) {
+        usleep(wait_us);
+        error = collapse_each(code);
     }
     return count_huge_bytes(code) ? ITLB_REMAP_OK : status_of(error);
 }

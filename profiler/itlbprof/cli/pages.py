@@ -1,0 +1,82 @@
+"""`pages`: which code is on which pages, and why."""
+
+import contextlib
+import sys
+from typing import TYPE_CHECKING
+
+import click
+
+from itlbprof.cli import options
+from itlbprof.errors import UsageError
+
+if TYPE_CHECKING:
+    from itlbprof.cli.delivery import Delivery
+
+_EXAMPLES = """\b
+Examples:
+  measure-perf-metric pages -p PID
+  measure-perf-metric pages /usr/bin/node
+  measure-perf-metric pages saved.smaps
+  measure-perf-metric pages -p PID --fail-if 'huge_share < 0.8'"""
+
+
+@click.command(epilog=_EXAMPLES)
+@click.option(
+    "-p",
+    "--pid",
+    "pids",
+    metavar="PIDS",
+    multiple=True,
+    callback=options.parse_pids,
+    help="Look at these running processes and their descendants.",
+)
+@click.option("--no-children", is_flag=True, help="Leave out the descendants.")
+@click.option(
+    "--perf-map",
+    metavar="FILE",
+    type=click.Path(),
+    help="Write the symbols of remapped text as a perf map, for other tools.",
+)
+@options.output_options(*options.TABLE_FORMATS)
+@options.gate_options
+@click.argument("file", required=False, type=click.Path(readable=False))
+def command(
+    pids: list[int], no_children: bool, perf_map: str | None, file: str | None
+) -> None:  # fmt: skip
+    """Show which code is on which pages, and why. It needs no perf.
+
+    FILE is an executable, a shared library, a saved smaps or a run file.
+    """
+    from itlbprof.analysis.pages import explain_pages_alone
+    from itlbprof.capture.pages_input import survey_file, survey_live
+    from itlbprof.cli.delivery import Delivery
+
+    if bool(pids) == (file is not None):
+        raise UsageError("pages looks at one thing", "either -p PID or a FILE")
+    if perf_map and len(pids) != 1:
+        raise UsageError("--perf-map describes one running process", "-p with one PID")
+    delivery = Delivery([file] if file else [], kept=perf_map)
+    run = survey_live(pids, not no_children) if file is None else survey_file(file)
+    if perf_map:
+        _write_perf_map(pids[0], perf_map, delivery)
+    with contextlib.redirect_stdout(sys.stderr if perf_map == "-" else sys.stdout):
+        delivery.finish(explain_pages_alone(delivery.redacted(run)))
+
+
+def _write_perf_map(pid: int, name: str, delivery: "Delivery") -> None:
+    from pathlib import Path
+
+    from itlbprof.capture.perf_map_file import runtime_lines
+    from itlbprof.cli.delivery import tell
+    from itlbprof.files import write_atomically
+    from itlbprof.symbols.perf_map_export import remapped_perf_map
+    from itlbprof.wording import plural
+
+    content = remapped_perf_map(pid)
+    if name != "-":
+        write_atomically(Path(name), runtime_lines(Path(name), pid, content) + content)
+    elif content:
+        delivery.say(content.decode().removesuffix("\n"))
+    count = len(content.splitlines())
+    why = "" if count else f": process {pid} has no remapped text with symbols"
+    tell(f"Wrote {plural(count, 'symbol')} to {name}{why}")

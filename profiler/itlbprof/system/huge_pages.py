@@ -1,0 +1,129 @@
+"""Questions about huge pages that only a system call answers. None changes the target."""
+
+import contextlib
+import ctypes
+import errno
+import fcntl
+import mmap
+import os
+import struct
+from collections.abc import Iterator
+from functools import cache
+from typing import Literal
+
+from itlbprof.system.maps import MapEntry
+from itlbprof.system.smaps import Accounting, read_smaps
+from itlbprof.system.sysfs import read_int
+
+MADV_COLLAPSE = 25
+_MADV_POPULATE_READ = 22
+_MAP_FIXED = 0x10
+_SYS_PROCESS_MADVISE = 440  # the same on every architecture
+_PAGEMAP_SCAN = 0xC0606610
+_PAGE_IS_PRESENT, _PAGE_IS_HUGE = 1 << 3, 1 << 6
+_SCAN_RANGES = 256
+
+
+@cache
+def huge_page_size() -> int:
+    size = read_int("/sys/kernel/mm/transparent_hugepage/hpage_pmd_size")
+    return size or mmap.PAGESIZE**2 // 8  # what one page table covers
+
+
+@cache
+def _libc() -> ctypes.CDLL:
+    libc = ctypes.CDLL(None, use_errno=True)
+    address, size, number = ctypes.c_size_t, ctypes.c_size_t, ctypes.c_int
+    libc.mmap.argtypes = [address, size, number, number, number, ctypes.c_long]
+    libc.mmap.restype = ctypes.c_ssize_t
+    libc.munmap.argtypes = [address, size]
+    libc.madvise.argtypes = [address, size, number]
+    return libc
+
+
+def _checked(result: int) -> int:
+    if result == -1:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return result
+
+
+def process_madvise(pidfd: int, start: int, length: int, advice: int) -> None:
+    vector = (ctypes.c_size_t * 2)(start, length)
+    call, process, one, how, flags = map(ctypes.c_long, (_SYS_PROCESS_MADVISE, pidfd, 1, advice, 0))
+    _checked(_libc().syscall(call, process, vector, one, how, flags))
+
+
+def live_collapse_access(pid: int) -> Literal["", "allowed", "denied", "absent"]:
+    """An empty range passes every check that a real collapse would, and does nothing."""
+    try:
+        pidfd = os.pidfd_open(pid)
+        try:
+            process_madvise(pidfd, 0, 0, MADV_COLLAPSE)
+        finally:
+            os.close(pidfd)
+    except PermissionError:
+        return "denied"
+    except AttributeError:  # a Python built against old kernel headers
+        return ""
+    except OSError as error:
+        return "absent" if error.errno in (errno.ENOSYS, errno.EINVAL) else ""
+    return "allowed"
+
+
+def scan_huge_bytes(pagemap: int, start: int, end: int) -> int:
+    """Walks this range's page tables alone. Raises OSError before Linux 6.7."""
+    ranges = (ctypes.c_uint64 * (3 * _SCAN_RANGES))()  # start, end and categories
+    wanted, total = _PAGE_IS_PRESENT | _PAGE_IS_HUGE, 0
+    while start < end:
+        where = start, end, 0, ctypes.addressof(ranges), _SCAN_RANGES
+        request = bytearray(struct.pack("12Q", 96, 0, *where, 0, 0, wanted, 0, wanted))
+        count = fcntl.ioctl(pagemap, _PAGEMAP_SCAN, request)
+        total += sum(ranges[3 * each + 1] - ranges[3 * each] for each in range(count))
+        start = ranges[3 * count - 2] if count == _SCAN_RANGES else end
+    return total
+
+
+@contextlib.contextmanager
+def _mapped_as_text(descriptor: int, offset: int, length: int) -> Iterator[int]:
+    """Map whole blocks into our own process, at an aligned address. -1 is anonymous memory."""
+    libc, size = _libc(), huge_page_size()
+    area = _checked(libc.mmap(0, length + size, 0, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, -1, 0))
+    try:
+        access, flags = mmap.PROT_READ | mmap.PROT_EXEC, mmap.MAP_PRIVATE | _MAP_FIXED
+        flags |= mmap.MAP_ANONYMOUS if descriptor < 0 else 0
+        yield _checked(libc.mmap(area + -area % size, length, access, flags, descriptor, offset))
+    finally:
+        libc.munmap(area, length + size)
+
+
+def _our_accounting(start: int) -> Accounting:
+    found = read_smaps("self", MapEntry(start, start, "", 0, "", 0, ""))
+    return next(each for each in found if each.entry.start == start)
+
+
+def _eligible_when_advised(descriptor: int, offset: int) -> bool:
+    with _mapped_as_text(descriptor, offset, huge_page_size()) as start:
+        _checked(_libc().madvise(start, huge_page_size(), mmap.MADV_HUGEPAGE))
+        return _our_accounting(start).thp_eligible
+
+
+def file_thp_works(descriptor: int) -> bool | None:
+    """Whether the kernel would put this file's text on huge pages. None if it will not say."""
+    size = huge_page_size()
+    try:
+        # Past the end of the file there is nothing that our advice could make khugepaged collapse.
+        if _eligible_when_advised(descriptor, (os.fstat(descriptor).st_size // size + 2) * size):
+            return True
+        # Where anonymous memory is refused too, the answer was about a setting.
+        return False if _eligible_when_advised(-1, 0) else None
+    except OSError:
+        return None
+
+
+def cached_huge_bytes(descriptor: int, offset: int, length: int) -> int:
+    """How much of these whole blocks a new process would find on huge pages, unasked."""
+    with _mapped_as_text(descriptor, offset, length) as start:
+        _libc().madvise(start, length, mmap.MADV_RANDOM)  # no readahead
+        for block in range(start, start + length, huge_page_size()):
+            _libc().madvise(block, mmap.PAGESIZE, _MADV_POPULATE_READ)
+        return _our_accounting(start).file_huge_bytes
