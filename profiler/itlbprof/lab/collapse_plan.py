@@ -24,6 +24,7 @@ def _can_collapse(region: CodeRegion, run: Run, size: int) -> bool:
     return not (
         region.huge_bytes >= block_bytes(region, size)
         or misplaced
+        or region.file_thp is False
         or region.backing == "hugetlb"
         or region.advice == "small"
         or region.pid in run.pages.thp_disabled_pids

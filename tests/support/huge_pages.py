@@ -1,0 +1,104 @@
+"""Private copies to collapse, settings that are put back, and a second reading of smaps."""
+
+import contextlib
+import ctypes
+import os
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from itlbprof.system.huge_pages import file_thp_works, live_collapse_access
+from tests.support.commands import ROOT, need, need_root
+
+MIB = 1 << 20
+PROGRAMS = ROOT / "tests/pages/programs"
+THP_MODE = Path("/sys/kernel/mm/transparent_hugepage/enabled")
+POOL = Path("/sys/kernel/mm/hugepages/hugepages-2048kB/nr_hugepages")
+
+
+def need_thp():
+    if not POOL.exists() or not THP_MODE.exists() or "[never]" in THP_MODE.read_text():
+        pytest.skip("needs transparent huge pages of 2 MiB")
+
+
+def need_collapse(path):
+    need_thp()
+    with open(path, "rb") as file:
+        if not file_thp_works(file.fileno()):
+            pytest.skip("this kernel has no huge pages for files in the temporary folder")
+
+
+def need_live_collapse(path):
+    need_collapse(path)
+    need_root()
+    if live_collapse_access(os.getppid()) != "allowed":
+        pytest.skip("needs Linux 6.1 and CAP_SYS_NICE")
+
+
+def private_copy(program, folder):
+    """On small pages. A collapse has no undo, so no test does it to a system's own file."""
+    copy = Path(shutil.copy(program, folder))
+    with copy.open("rb") as file:
+        os.fsync(file.fileno())
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    return copy
+
+
+def large_node():
+    node = Path(need("node")).resolve()
+    return node if node.stat().st_size > 30 * MIB else pytest.skip("node's code is in a library")
+
+
+def cc1plus():
+    return subprocess.check_output([need("g++"), "-print-prog-name=cc1plus"], text=True).strip()
+
+
+def build_padded(output, *words):
+    """Its own code lies in a whole block."""
+    padding = PROGRAMS / "padding.s"
+    compiler = need("g++" if any(str(word).endswith(".cpp") for word in words) else "cc")
+    subprocess.run([compiler, "-o", output, padding, *words, padding], check=True)
+    return output
+
+
+def huge_code_bytes(pid):
+    """Read without the product's parser."""
+    mappings = re.split(r"\n(?=[0-9a-f]+-)", Path(f"/proc/{pid}/smaps").read_text())
+    code = "".join(each for each in mappings if "x" in each.split()[1])
+    return 1024 * sum(map(int, re.findall(r"(?:HugePages|PmdMapped|_Hugetlb): +(\d+)", code)))
+
+
+def named(document, name):
+    (found,) = (each for each in document["objects"] if each["name"] == name)
+    return found
+
+
+def obstacle_codes(document, name):
+    return [each["code"] for each in named(document, name)["obstacles"]]
+
+
+def prctl(*arguments):
+    """For `preexec_fn`."""
+    assert ctypes.CDLL(None).prctl(*map(ctypes.c_ulong, (*arguments, 0, 0, 0, 0)[:5])) == 0
+
+
+def disable_thp():
+    prctl(41, 1)  # PR_SET_THP_DISABLE
+
+
+@contextlib.contextmanager
+def setting(path, value):
+    need_root()
+    text = path.read_text()
+    before = chosen[1] if (chosen := re.search(r"\[(.+)]", text)) else text
+    try:
+        path.write_text(str(value))
+    except OSError as error:
+        pytest.skip(f"cannot set {path}: {error.strerror}")
+    try:
+        yield
+    finally:
+        path.write_text(before)
