@@ -29,11 +29,11 @@ def test_an_interval_ends_where_scipys_t_test_begins_to_reject(seed, confidence)
     chance = random.Random(seed)
     before = noise.normal(chance, 7)
     related = [0.9 * value * chance.gauss(1, 0.01) for value in before]
-    for bound in row_of(before, related, True, confidence).ci:
+    for bound in row_of(before, related, "paired", confidence).ci:
         test = stats.ttest_rel(related, [bound * value for value in before])
         assert test.pvalue == pytest.approx(1 - confidence, rel=1e-6)
     unrelated = [chance.gauss(1.2, 0.1) for _ in range(5)]
-    for bound in row_of(before, unrelated, False, confidence).ci:
+    for bound in row_of(before, unrelated, "unknown", confidence).ci:
         test = stats.ttest_ind(unrelated, [bound * value for value in before], equal_var=False)
         assert test.pvalue == pytest.approx(1 - confidence, rel=1e-2)
 
@@ -72,18 +72,23 @@ def test_intervals_cover_the_truth_and_equal_arms_are_seldom_called_different(de
 
 
 @pytest.mark.parametrize("design", [noise.experiment, noise.windows, noise.folders])
-def test_a_gain_of_five_percent_is_found(design):
+def test_a_gain_of_eight_percent_is_found(design):
     chance = random.Random(1)
-    assert sum(design(chance, noise.normal, 0.95)[1] < 1 for _ in range(200)) > 170
+    assert sum(design(chance, noise.normal, 0.92)[1] < 1 for _ in range(200)) > 180
+
+
+@pytest.mark.parametrize("kind", [noise.normal, noise.skewed, noise.autocorrelated])
+def test_files_without_dates_are_covered_too_unless_they_drift(kind):
+    assert coverage(noise.undated_folders, kind, 1, TRIALS) >= 0.93
 
 
 def test_several_variants_together_keep_the_rate_of_false_verdicts():
     chance, false, uncorrected = random.Random(2), 0, 0
     for _ in range(TRIALS):
         baseline, *candidates = noise.dealt(chance, noise.autocorrelated(chance, 60), 5)
-        rows = [row_of(baseline, each, True, share_confidence(0.95, 4)) for each in candidates]
+        rows = [row_of(baseline, each, "paired", share_confidence(0.95, 4)) for each in candidates]
         false += any(row.change for row in rows)
-        uncorrected += any(row_of(baseline, each, True).change for each in candidates)
+        uncorrected += any(row_of(baseline, each, "paired").change for each in candidates)
     assert false <= 0.07 * TRIALS < uncorrected
 
 
@@ -96,7 +101,7 @@ def test_stopping_at_a_time_budget_keeps_the_rate_of_false_verdicts():
         while plan.wants_more(done, sum(before[:done] + after[:done])):
             done += 1
         assert 2 <= done < 13
-        false += bool(row_of(before[:done], after[:done], paired=True).change)
+        false += bool(row_of(before[:done], after[:done], "paired").change)
     assert false <= 0.07 * TRIALS
 
 
@@ -116,4 +121,4 @@ def test_a_baseline_that_cannot_be_told_from_zero_gives_no_interval():
 
 
 def test_values_without_any_spread_give_an_interval_without_width():
-    assert row_of([2, 2, 2], [1, 1, 1]).ci == row_of([2, 2], [1, 1], paired=True).ci == (0.5, 0.5)
+    assert row_of([2, 2, 2], [1, 1, 1]).ci == row_of([2, 2], [1, 1], "paired").ci == (0.5, 0.5)

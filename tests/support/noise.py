@@ -35,9 +35,9 @@ def autocorrelated(chance, count, memory=0.8):
 NOISES = (normal, skewed, drifting, autocorrelated)
 
 
-def row_of(before, after, paired=False, confidence=0.95):
+def row_of(before, after, design="unknown", confidence=0.95):
     sides = ([[Figure("time", "speed", value)] for value in side] for side in (before, after))
-    return compare_figures(*sides, paired, confidence)[0]
+    return compare_figures(*sides, design, confidence)[0]
 
 
 def dealt(chance, values, arms):
@@ -51,19 +51,24 @@ def dealt(chance, values, arms):
 
 def experiment(chance, noise, ratio, rounds=20):
     before, after = dealt(chance, noise(chance, 2 * rounds), 2)
-    return row_of(before, [ratio * value for value in after], paired=True).ci
+    return row_of(before, [ratio * value for value in after], "paired").ci
 
 
 def windows(chance, noise, ratio, intervals=50):
     values = noise(chance, 2 * intervals)
     halves = values[:intervals], [ratio * value for value in values[intervals:]]
     sides = ([[Figure("rate", "speed", sum(half) / intervals, series=half)]] for half in halves)
-    return compare_figures(*sides, False, 0.95)[0].ci
+    return compare_figures(*sides, "sequence", 0.95)[0].ci
 
 
-def folders(chance, noise, ratio, runs=20):
+def folders(chance, noise, ratio, runs=20, design="sequence"):
     values = noise(chance, 2 * runs)
-    return row_of(values[:runs], [ratio * value for value in values[runs:]]).ci
+    return row_of(values[:runs], [ratio * value for value in values[runs:]], design).ci
+
+
+def undated_folders(chance, noise, ratio):
+    """As `folders`, of files that do not say when they were made."""
+    return folders(chance, noise, ratio, design="unknown")
 
 
 def coverage(design, noise, ratio, trials):

@@ -11,7 +11,14 @@ from itlbprof.analysis.comparison_pages import (
     intended_pages,
     page_fault_of,
 )
-from itlbprof.analysis.comparison_records import Arm, Comparison, ComparisonReport, Settings, Side
+from itlbprof.analysis.comparison_records import (
+    Arm,
+    Comparison,
+    ComparisonReport,
+    Design,
+    Settings,
+    Side,
+)
 from itlbprof.analysis.comparison_rows import compare_figures
 from itlbprof.analysis.comparison_score import score_direction
 from itlbprof.analysis.comparison_shares import compare_shares
@@ -56,7 +63,9 @@ class _Analysed:
 
 
 def _analysed(arm: Arm) -> _Analysed:
-    return _Analysed(arm, list(map(analyse, arm.runs)), arm.profiled and analyse(arm.profiled))
+    return _Analysed(
+        arm, list(map(analyse, arm.runs)), analyse(arm.profiled) if arm.profiled else None
+    )
 
 
 def _median(values: Iterable[float | None]) -> float | None:
@@ -80,17 +89,20 @@ def _side(analysed: _Analysed) -> Side:
 
 
 def _rounds(arm: Arm) -> list[tuple[str, int] | None]:
-    return [run.trial and (run.trial.experiment, run.trial.round) for run in arm.runs]
+    return [(run.trial.experiment, run.trial.round) if run.trial else None for run in arm.runs]
 
 
-def _are_paired(before: Arm, after: Arm, settings: Settings) -> bool:
+def _design_of(before: Arm, after: Arm, settings: Settings) -> Design:
     if settings.paired and len(before.runs) != len(after.runs):
         raise UsageError(
             f"--paired was given {plural(len(before.runs), 'run')} before and "
             f"{len(after.runs):,} after",
             "the same number on each side; they are paired in the order of their names",
         )
-    return settings.paired or (all(_rounds(before)) and _rounds(before) == _rounds(after))
+    if settings.paired or (all(_rounds(before)) and _rounds(before) == _rounds(after)):
+        return "paired"
+    first, second = sorted(sorted(run.started for run in arm.runs) for arm in (before, after))
+    return "sequence" if all(first + second) and first[-1] <= second[0] else "unknown"
 
 
 def _failure_of(arms: Sequence[Arm]) -> str:
@@ -125,15 +137,15 @@ def _compare(
     before: _Analysed, after: _Analysed, settings: Settings, confidence: float
 ) -> Comparison:
     runs = before.arm.runs + after.arm.runs
-    paired = _are_paired(before.arm, after.arm, settings)
+    design = _design_of(before.arm, after.arm, settings)
     counts = settings.transactions or (None, None)
-    rows = compare_figures(before.figures(counts[0]), after.figures(counts[1]), paired, confidence)
+    rows = compare_figures(before.figures(counts[0]), after.figures(counts[1]), design, confidence)
     if not any(map(times_its_work, runs)):
         rows = [row for row in rows if row.name != ELAPSED]
     better = score_direction(runs, settings.lower_is_better)
     rows = [replace(row, better=better) if row.name == SCORE else row for row in rows]
     comparison = Comparison(
-        _side(before), _side(after), rows, confidence, paired, effect=settings.effect
+        _side(before), _side(after), rows, confidence, design == "paired", effect=settings.effect
     )
     comparison.backing = compare_backing(comparison.baseline.report, comparison.candidate.report)
     if shares := compare_shares(before.sampled, after.sampled):

@@ -62,7 +62,7 @@ def judge_misses(comparison: Comparison) -> None:
     trends = set(map(_trend, rows))
     moves = trends - {"unclear", "unchanged"} or trends
     comparison.misses = moves.pop() if len(moves) == 1 else "unclear"
-    remarks = sorted({row.evidence for row in rows})
+    remarks: list[str] = sorted({row.evidence for row in rows})
     if "simulated" not in remarks and not any(row.ci for row in rows):
         remarks.append("no interval")
     changes = "; ".join(_describe(row, comparison.confidence) for row in rows)

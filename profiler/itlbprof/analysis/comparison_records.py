@@ -12,6 +12,8 @@ Verdict = Literal["faster", "slower", "inconclusive", "invalid"]
 MissTrend = Literal["fell", "rose", "unchanged", "unclear", "unavailable"]
 RowGroup = Literal["speed", "misses", "pages", "metrics", "transactions", "counters"]
 Better = Literal["lower", "higher", ""]
+# How the runs of two sides lie in time. "unknown" includes runs that alternate without pairs.
+Design = Literal["paired", "sequence", "unknown"]
 # Where an interval comes from. "reported" is the spread that `perf stat -r` printed.
 Method = Literal["paired", "repeats", "series", "reported", ""]
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import get_args
 
-from itlbprof.analysis.comparison_records import Row, RowGroup
+from itlbprof.analysis.comparison_records import Design, Row, RowGroup
 from itlbprof.analysis.figures import Figure
 from itlbprof.analysis.statistics import (
     Estimate,
@@ -18,7 +18,8 @@ from itlbprof.analysis.statistics import (
 )
 from itlbprof.analysis.statistics_series import (
     FEWEST_IN_SERIES,
-    depends_on_order,
+    FEWEST_TO_JUDGE_ORDER,
+    depend_on_order,
     estimate_series_mean,
     series_ratio_bounds,
 )
@@ -40,6 +41,7 @@ class _Sample:
         self.series: Sequence[float] = []
         if len(self.figures) == 1 and len(self.figures[0].series) >= FEWEST_IN_SERIES:
             self.series = self._centred(self.figures[0].series)
+        self.in_order = self.series or self.values
 
     def _centred(self, series: Sequence[float]) -> list[float]:
         """The series says how much the figure varies; the totals say what it is."""
@@ -75,28 +77,35 @@ def _add_paired_interval(
         row.noise = standard_deviation(differences) / row.before
 
 
-def _add_interval(row: Row, before: _Sample, after: _Sample, confidence: float) -> None:
-    first, second = before.estimate, after.estimate
-    if first is None or second is None:
-        return
-    in_sequence = [side.series or side.values for side in (before, after)]
+def _is_a_series(before: _Sample, after: _Sample, design: Design) -> bool:
+    fewest = min(len(before.in_order), len(after.in_order))
+    if before.series or after.series:
+        return fewest >= FEWEST_IN_SERIES
+    if design == "sequence":
+        return fewest >= FEWEST_TO_JUDGE_ORDER
+    return depend_on_order(before.values, after.values)
+
+
+def _add_interval(
+    row: Row, before: _Sample, after: _Sample, design: Design, confidence: float
+) -> None:
     windows = bool(before.series or after.series)
-    if min(map(len, in_sequence)) >= FEWEST_IN_SERIES and (
-        windows or any(map(depends_on_order, in_sequence))
-    ):
-        row.method, row.ci = "series", series_ratio_bounds(*in_sequence, confidence=confidence)
-        return
-    repeated = len(before.values) > 1 or len(after.values) > 1
-    row.method = "series" if windows else "repeats" if repeated else "reported"
-    row.ci = ratio_bounds(first, second, confidence)
-    if not windows and first.mean and second.mean:
-        row.noise = math.hypot(
-            *(each.error * math.sqrt(each.freedom + 1) / each.mean for each in (first, second))
-        )
+    if _is_a_series(before, after, design):
+        row.method = "series"
+        row.ci = series_ratio_bounds(before.in_order, after.in_order, confidence)
+    elif (first := before.estimate) and (second := after.estimate):
+        repeated = len(before.values) > 1 or len(after.values) > 1
+        row.method = "series" if windows else "repeats" if repeated else "reported"
+        row.ci = ratio_bounds(first, second, confidence)
+        if row.ratio and not windows:
+            spreads = (
+                each.error * math.sqrt(each.freedom + 1) / each.mean for each in (first, second)
+            )
+            row.noise = math.hypot(*spreads)
 
 
-def _row(named: Figure, before: _Sample, after: _Sample, paired: bool, confidence: float) -> Row:
-    if paired:
+def _row(named: Figure, before: _Sample, after: _Sample, design: Design, confidence: float) -> Row:
+    if paired := design == "paired":
         firsts, seconds = _pairs(before, after)
         if paired := len(firsts) > 1:
             before = _Sample([replace(before.figures[0], value=value) for value in firsts])
@@ -114,11 +123,13 @@ def _row(named: Figure, before: _Sample, after: _Sample, paired: bool, confidenc
     if paired:
         _add_paired_interval(row, before.values, after.values, confidence)
     else:
-        _add_interval(row, before, after, confidence)
+        _add_interval(row, before, after, design, confidence)
     return row
 
 
-def _rows(before: RunFigures, after: RunFigures, paired: bool, confidence: float) -> Iterator[Row]:
+def _rows(
+    before: RunFigures, after: RunFigures, design: Design, confidence: float
+) -> Iterator[Row]:
     sides = [
         [{(figure.name, figure.pmu): figure for figure in figures} for figures in side]
         for side in (before, after)
@@ -127,12 +138,12 @@ def _rows(before: RunFigures, after: RunFigures, paired: bool, confidence: float
     for key, figure in named.items():
         first, second = (_Sample([run.get(key) for run in side]) for side in sides)
         if first.values or second.values or figure.requested:
-            yield _row(figure, first, second, paired, confidence)
+            yield _row(figure, first, second, design, confidence)
 
 
 def compare_figures(
-    before: RunFigures, after: RunFigures, paired: bool, confidence: float
+    before: RunFigures, after: RunFigures, design: Design, confidence: float
 ) -> list[Row]:
     """Time or throughput comes first."""
     groups = get_args(RowGroup)
-    return sorted(_rows(before, after, paired, confidence), key=lambda r: groups.index(r.group))
+    return sorted(_rows(before, after, design, confidence), key=lambda r: groups.index(r.group))

@@ -107,10 +107,7 @@ def _pages(comparison: Comparison, runs: Sequence[Run]) -> Iterator[Notice]:
 def _design(comparison: Comparison, runs: Sequence[Run]) -> Iterator[Notice]:
     row = comparison.deciding
     if not comparison.paired and not any(run.simulations for run in runs):
-        windows = len(runs) == 2 and not all(
-            each.target.kind != "pids" and times_its_work(each) for each in runs
-        )
-        sides = "Two windows" if windows else "Runs"
+        sides = "Two windows" if len(runs) == 2 else "Two sets of runs"
         yield Notice(
             "not_interleaved",
             f"{sides} in sequence are weaker evidence than `experiment`: the load or the "

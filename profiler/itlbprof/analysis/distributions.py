@@ -1,20 +1,10 @@
 """Student's t distribution. The standard library has only the normal one."""
 
 import math
-from collections.abc import Callable
 from functools import lru_cache
+from statistics import NormalDist
 
 _TINY = 1e-300
-
-
-def bisect(is_past: Callable[[float], bool], low: float, high: float) -> float:
-    """The point between `low` and `high` from which `is_past` holds."""
-    for _ in range(200):
-        middle = (low + high) / 2
-        if high - low <= 1e-11 * abs(middle):
-            break
-        low, high = (low, middle) if is_past(middle) else (middle, high)
-    return (low + high) / 2
 
 
 def _beta_fraction(a: float, b: float, x: float) -> float:
@@ -51,4 +41,14 @@ def two_sided_p(t: float, freedom: float) -> float:
 @lru_cache(maxsize=1024)
 def critical_t(confidence: float, freedom: float) -> float:
     """The t within which, on both sides, `confidence` of the distribution lies."""
-    return bisect(lambda t: two_sided_p(t, freedom) <= 1 - confidence, 0, 1e9)
+    log_peak = math.lgamma((freedom + 1) / 2) - math.lgamma(freedom / 2)
+    peak = math.exp(log_peak) / math.sqrt(math.pi * freedom)
+    # Newton's method. The tail is convex, so from the normal's t it rises without overshooting.
+    t = NormalDist().inv_cdf((1 + confidence) / 2)
+    for _ in range(200):
+        density = peak * (1 + t * t / freedom) ** (-(freedom + 1) / 2)
+        step = (two_sided_p(t, freedom) - (1 - confidence)) / (2 * density)
+        t += step
+        if step < 1e-6 * t:
+            break
+    return t

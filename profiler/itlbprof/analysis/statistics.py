@@ -2,14 +2,16 @@
 
 import math
 import statistics
+from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from itlbprof.analysis.distributions import bisect, critical_t
+from itlbprof.analysis.distributions import critical_t
 
 Bounds = tuple[float, float]
 
 POWER = 0.8
+_MOST_RUNS = 10_000_000
 _FEWEST_FOR_OUTLIERS = 5
 _OUTLIER_DEVIATIONS = 3.5 * 1.4826  # 3.5 sd, in median absolute deviations
 
@@ -132,8 +134,8 @@ def runs_needed(noise: float, effect: float, confidence: float) -> int:
     `noise` is the sd of the difference between one run of each side, as a share of the mean.
     """
 
-    def is_enough(runs: float) -> bool:
+    def is_enough(runs: int) -> bool:
         t = critical_t(confidence, runs - 1) + critical_t(2 * POWER - 1, runs - 1)
         return t * noise / math.sqrt(runs) <= effect
 
-    return math.ceil(bisect(is_enough, 2, 1e7) - 1e-6)
+    return bisect_left(range(_MOST_RUNS), True, 2, key=is_enough)

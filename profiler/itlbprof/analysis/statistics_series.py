@@ -8,13 +8,13 @@ from itertools import pairwise
 from itlbprof.analysis.statistics import Bounds, Estimate, estimate_mean, ratio_bounds
 
 FEWEST_IN_SERIES = 3
-_FEWEST_TO_TEST_ORDER = 8
+FEWEST_TO_JUDGE_ORDER = 10
 _MOST_COSINES = 12
 # A trend too weak to see in a window still shifts the next window's mean. These two keep the
 # coverage in simulations at any steady trend, at about twice the width of a plain t interval.
 _NOISE_ALLOWANCE = 1.2
 _TREND_ALLOWANCE = 2.5
-_ORDER_Z = statistics.NormalDist().inv_cdf(0.98)
+_ORDER_Z = statistics.NormalDist().inv_cdf(0.985)
 
 
 def _deviations(values: Sequence[float]) -> list[float]:
@@ -30,13 +30,28 @@ def _neighbour_correlation(deviations: Sequence[float]) -> float:
     return 1 - steps / (2 * squares) if squares else 0.0
 
 
-def depends_on_order(values: Sequence[float]) -> bool:
-    """Whether neighbours are more alike than independent values would be."""
-    count = len(values)
-    if count < _FEWEST_TO_TEST_ORDER:
+def _trend(values: Sequence[float]) -> float:
+    """The fitted change from the start of the window to its end, as a share of the mean."""
+    positions = [at / len(values) for at in range(len(values))]
+    return statistics.linear_regression(positions, _deviations(values)).slope
+
+
+def _order_scores(values: Sequence[float]) -> tuple[float, float]:
+    """Of likeness between neighbours, and of a trend. Both are about N(0, 1) by chance."""
+    count, deviations = len(values), _deviations(values)
+    if len(set(deviations)) == 1:
+        return 0.0, 0.0
+    likeness = _neighbour_correlation(deviations) / math.sqrt((count - 2) / (count * count - 1))
+    return likeness, statistics.correlation(range(count), deviations) * math.sqrt(count - 1)
+
+
+def depend_on_order(before: Sequence[float], after: Sequence[float]) -> bool:
+    """Whether repeats show that they are not independent."""
+    if min(len(before), len(after)) < FEWEST_TO_JUDGE_ORDER:
         return False
-    by_chance = math.sqrt((count - 2) / (count * count - 1))
-    return _neighbour_correlation(_deviations(values)) > _ORDER_Z * by_chance
+    scores = zip(_order_scores(before), _order_scores(after), strict=True)
+    likeness, trend = (sum(both) / math.sqrt(2) for both in scores)
+    return max(likeness, abs(trend)) > _ORDER_Z
 
 
 def estimate_series_mean(values: Sequence[float]) -> Estimate:
@@ -57,12 +72,6 @@ def estimate_series_mean(values: Sequence[float]) -> Estimate:
         variance += 2 * scale * (swing / count) ** 2 / cosines
     plain = estimate_mean(values)
     return Estimate(plain.mean, abs(plain.mean) * math.sqrt(variance), cosines)
-
-
-def _trend(values: Sequence[float]) -> float:
-    """The fitted change from the start of the window to its end, as a share of the mean."""
-    positions = [at / len(values) for at in range(len(values))]
-    return statistics.linear_regression(positions, _deviations(values)).slope
 
 
 def series_ratio_bounds(

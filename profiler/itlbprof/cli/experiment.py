@@ -167,7 +167,7 @@ def _check_usage(given: dict[str, Any]) -> None:
     if given["variants"] and (given["method"] or given["libraries"] or given["dlopen"]):
         raise UsageError(
             "variants run as they are, so --method, --library and --dlopen do not apply",
-            fix="put `measure-perf-metric remap --print-env`'s variables before a variant's command",
+            fix="put the variables from `remap --print-env` before a variant's command",
         )
     if given["load_warmup"] and not given["load"]:
         raise UsageError("--load-warmup needs --load")
