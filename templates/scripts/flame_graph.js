@@ -1,5 +1,5 @@
-const NARROWEST_FRAME = 0.0015; // as shares of the graph's width
-const NARROWEST_LABEL = 0.025;
+const NARROWEST_FRAME = 0.0015; // of the graph's width
+const NARROWEST_LABEL_PX = 28;
 
 // Draws a CallTree, callers above callees. A measure says how wide and what each node is:
 // { samples, weights, heading, describe(node), paint(box, node) }.
@@ -22,6 +22,7 @@ class FlameGraph {
     this.canvas.addEventListener("pointerleave", () => this.describe(this.current));
     this.part(".frames-window").addEventListener("keydown", (event) => this.press(event));
     this.part(".reset-zoom").addEventListener("click", () => this.zoom(0));
+    addEventListener("resize", () => this.measure && this.draw());
     this.part("input").addEventListener("input", ({ target }) => {
       this.found = target.value.trim() ? tree.search(target.value.trim()) : null;
       this.draw();
@@ -44,7 +45,10 @@ class FlameGraph {
 
   draw() {
     const { weights } = this.measure;
+    const shareOf = (node) => weights[node] / weights[this.zoomed];
     const above = this.tree.ancestors(this.zoomed);
+    this.widthPx = this.canvas.clientWidth;
+    this.drawn = new DocumentFragment();
     this.boxes = new Map();
     this.rows = [];
     above.forEach((node, depth) => this.addBox(node, depth, 0, 1).classList.add("above"));
@@ -52,27 +56,40 @@ class FlameGraph {
     for (const [node, depth, start, width] of waiting) {
       this.addBox(node, depth, start, width);
       let left = start;
+      const narrow = [];
       for (const child of this.tree.children[node]) {
-        const share = weights[child] / weights[this.zoomed] || 0;
-        if (share >= NARROWEST_FRAME) waiting.push([child, depth + 1, left, share]);
-        left += share;
+        if (shareOf(child) >= NARROWEST_FRAME) {
+          waiting.push([child, depth + 1, left, shareOf(child)]);
+          left += shareOf(child);
+        } else if (weights[child]) narrow.push(child);
       }
+      this.addCrowd(narrow, depth + 1, left, narrow.reduce((sum, each) => sum + shareOf(each), 0));
     }
-    const boxes = new DocumentFragment();
-    for (const box of this.boxes.values()) boxes.append(box);
-    this.canvas.replaceChildren(boxes);
-    this.canvas.style.setProperty("--rows", this.rows.length);
+    this.canvas.replaceChildren(this.drawn);
+    this.canvas.style.setProperty("--rows", this.rows.length + 1);
     this.canvas.classList.toggle("searching", Boolean(this.found));
     this.part(".reset-zoom").disabled = !this.zoomed;
     this.part(".matches").value = this.found ? this.matchWords() : "";
     this.moveTo(this.boxes.has(this.current) ? this.current : this.zoomed);
   }
 
-  addBox(node, depth, left, width) {
+  place(label, depth, left, width) {
     const box = element("div", { className: "frame" });
-    if (width >= NARROWEST_LABEL) box.textContent = this.tree.frames[node].name;
-    box.dataset.node = node;
+    if (width * this.widthPx >= NARROWEST_LABEL_PX) box.textContent = label;
     box.style.cssText = `--depth:${depth};left:${100 * left}%;width:${100 * width}%`;
+    return this.drawn.appendChild(box);
+  }
+
+  // Without it, callees too narrow to draw would look like time in their caller's own code.
+  addCrowd(nodes, depth, left, width) {
+    if (width < NARROWEST_FRAME) return;
+    const label = `${plural(nodes.length, "function")} too narrow to draw`;
+    Object.assign(this.place(label, depth, left, width), { className: "frame pruned", title: label });
+  }
+
+  addBox(node, depth, left, width) {
+    const box = this.place(this.tree.frames[node].name, depth, left, width);
+    box.dataset.node = node;
     box.classList.toggle("match", Boolean(this.found?.matches[node]));
     this.measure.paint(box, node);
     this.boxes.set(node, box);

@@ -43,9 +43,14 @@ function differenceMeasure(tree, sides, shown) {
   const changes = before.weights.map((_, node) => share(after, node) - share(before, node));
   const largest = changes.reduce((most, each) => Math.max(most, Math.abs(each)), FULL_COLOUR_CHANGE);
   const points = (change) => `${change < 0 ? "−" : "+"}${Math.abs(100 * change).toFixed(1)}`;
+  const [drawn, other] = shown ? [after, before] : [before, after];
+  const isUndrawn = (node) => !drawn.weights[node] && drawn.weights[tree.parents[node]];
+  const undrawn = changes.reduce((sum, _, node) => sum + (isUndrawn(node) ? share(other, node) : 0), 0);
+  const counts = `${plural(before.samples[0], "sample")} before, ${grouped(after.samples[0])} after`;
+  const missing = `. Calls seen only ${shown ? "before" : "after"}, ${percent(undrawn)} of that side, have no width here.`;
   return {
-    ...[before, after][shown],
-    heading: `${plural(before.samples[0], "sample")} before, ${grouped(after.samples[0])} after`,
+    ...drawn,
+    heading: counts + (undrawn >= 0.01 ? missing : ""),
     describe: (node) =>
       `${percent(share(before, node))} before, ${percent(share(after, node))} after, ` +
       `${points(changes[node])} points ` +

@@ -2,7 +2,7 @@ function setUpTheme(button) {
   const system = matchMedia("(prefers-color-scheme: dark)");
   const root = document.documentElement;
   const isDark = () => (root.dataset.theme ? root.dataset.theme === "dark" : system.matches);
-  const label = () => (button.textContent = isDark() ? "Light theme" : "Dark theme");
+  const label = () => (button.textContent = isDark() ? "Light" : "Dark");
   button.addEventListener("click", () => {
     root.dataset.theme = isDark() ? "light" : "dark";
     label();
@@ -26,6 +26,9 @@ function setUpContents(nav) {
 function setUpCopy(box) {
   const lines = box.querySelector("pre");
   const button = element("button", { type: "button" }, "Copy");
+  // A line must not wrap between a flag and its dashes.
+  const pieces = lines.textContent.split(/((?<=\s)-\S+)/);
+  lines.replaceChildren(...pieces.map((text, at) => (at % 2 ? element("span", {}, text) : text)));
   button.addEventListener("click", async () => {
     try {
       await navigator.clipboard.writeText(lines.textContent.trimEnd());

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from array import array
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
@@ -15,6 +16,8 @@ from itlbprof.analysis.tally import tally
 from itlbprof.run.samples import Profile, Samples
 
 _PERIOD_LEVELS = 256
+# V8 marks each name with the tier that compiled it, which differs from run to run.
+_V8_TIER = re.compile(r"(?:(?<=^JS:)|(?<=^LazyCompile:)|(?<=^Function:))[~^+*]")
 
 
 @dataclass(frozen=True)
@@ -103,6 +106,10 @@ def flame_of(profile: Profile, samples: Samples, budget: Budget) -> Flame:
     )
 
 
+def _untiered(frame: Frame) -> Frame:
+    return frame._replace(name=_V8_TIER.sub("", frame.name)) if frame.kind == "jit" else frame
+
+
 def _by_node(tree: CallTree, first: int, amounts: Iterable[int]) -> list[int]:
     totals = [0] * len(tree.frames)
     for position, amount in enumerate(amounts, first):
@@ -118,7 +125,7 @@ def flame_difference(sides: Sequence[tuple[Profile, Samples]], budget: Budget) -
     shares: list[float] = []
     firsts = []
     for found, (_, samples) in zip(tallies, sides, strict=True):
-        function_codes = [codes.code(frame, frame.name) for frame in _frames(samples)]
+        function_codes = [codes.code(each, each.name) for each in map(_untiered, _frames(samples))]
         total = found.total_weight
         firsts.append(len(paths))
         paths += [_path(samples.stacks[stack], function_codes) for stack in found.samples]

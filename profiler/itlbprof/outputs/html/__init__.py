@@ -2,11 +2,12 @@
 
 import base64
 import hashlib
+import re
 from importlib import import_module, resources
 from typing import cast
 
 from jinja2 import Environment, FunctionLoader, StrictUndefined
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from itlbprof import __version__, wording
 from itlbprof.outputs.document import Presentation
@@ -25,6 +26,11 @@ def _bundle(folder: str, suffix: str) -> Markup:
     return Markup("\n".join(f.read_text("utf-8") for f in files if f.name.endswith(suffix)))
 
 
+def _prose(text: str) -> Markup:
+    """Messages quote commands in backticks."""
+    return Markup(re.sub("`([^`]+)`", r"<code>\1</code>", str(escape(wording.printable(text)))))
+
+
 def _environment() -> Environment:
     environment = Environment(
         loader=FunctionLoader(lambda name: (_TEMPLATES / name).read_text("utf-8")),
@@ -35,7 +41,9 @@ def _environment() -> Environment:
         finalize=lambda value: wording.printable(value) if type(value) is str else value,
     )
     environment.globals.update(wording=wording, draw=draw, listing_of=listing_of, zip=zip)
-    environment.filters.update(kind=lambda block: type(block).__name__, shortened=shortened)
+    environment.filters.update(
+        kind=lambda block: type(block).__name__, shortened=shortened, prose=_prose
+    )
     return environment
 
 

@@ -4,32 +4,43 @@ from collections.abc import Iterator
 
 from itlbprof import wording
 from itlbprof.analysis.call_tree import Budget
-from itlbprof.analysis.comparison_records import Comparison, ComparisonReport, Row
-from itlbprof.analysis.comparison_speed import confidence_label
+from itlbprof.analysis.comparison_records import Comparison, ComparisonReport, Row, Side
+from itlbprof.analysis.comparison_speed import confidence_label, signed_change
 from itlbprof.analysis.flame import flame_difference
 from itlbprof.analysis.heatmap import grid_for, has_times, heat_map
 from itlbprof.outputs.document import Text
 from itlbprof.outputs.html.flame import pack_difference
 from itlbprof.outputs.html.page import Figure, KeyFigure, Page, Panel, origin_of, panels_of
-from itlbprof.outputs.html.ratios import ratios_figure, spell_interval, spell_ratio
+from itlbprof.outputs.html.ratios import ratios_figure
 from itlbprof.outputs.html.shading import draw_heat
 from itlbprof.outputs.html.spread import spread_figure
 from itlbprof.outputs.views import comparison as view
+from itlbprof.outputs.views import machine
 from itlbprof.run.samples import Profile, Samples
 
-_OUTCOMES = {
-    "faster": ("good", "Faster"),
-    "slower": ("bad", "Slower"),
-    "inconclusive": ("unsure", "Inconclusive"),
-    "invalid": ("bad", "Invalid"),
+_TONES = {"faster": "good", "slower": "bad", "inconclusive": "unsure", "invalid": "bad"}
+_LABELS = {
+    "elapsed_s": "Wall time",
+    "score": "Score",
+    "itlb_stalls": "iTLB stalls",
+    "itlb_mpki": "Page walks for code",
+    "huge_share": "Samples on huge pages",
+    "huge_text_share": "Code on huge pages",
 }
 _MOST_BACKED_OBJECTS = 6
 
 
-def _ratio_figure(comparison: Comparison, row: Row) -> KeyFigure:
-    interval = f"{confidence_label(comparison.confidence)} interval: {spell_interval(row)}"
-    remark = f"{interval if row.ci else 'no interval'}; {row.evidence}"
-    return KeyFigure(row.label, f"{spell_ratio(row.ratio)} times", remark)
+def _label(row: Row) -> str:
+    return _LABELS.get(row.label, row.label)
+
+
+def _change_figure(comparison: Comparison, row: Row, ratio: float) -> KeyFigure:
+    interval = "no interval"
+    if row.ci:
+        ends = " to ".join(map(signed_change, row.ci))
+        interval = f"{confidence_label(comparison.confidence)} interval {ends}"
+    label = _label(row) + (f" ({row.better} is better)" if row.better else "")
+    return KeyFigure(label, signed_change(ratio), f"{interval}; {row.evidence}")
 
 
 def _key_figures(comparison: Comparison) -> Iterator[KeyFigure]:
@@ -38,29 +49,39 @@ def _key_figures(comparison: Comparison) -> Iterator[KeyFigure]:
         return
     misses = next((row for row in comparison.rows if row.group == "misses" and row.ratio), None)
     for row in (comparison.deciding, misses):
-        if row and row.ratio:
-            yield _ratio_figure(comparison, row)
+        if row and row.ratio is not None:
+            yield _change_figure(comparison, row, row.ratio)
     for row in comparison.rows:
         if row.group == "pages" and row.unit == "share" and None not in (row.before, row.after):
             shares = (wording.percent(share or 0, 0) for share in (row.before, row.after))
-            yield KeyFigure(row.label, " → ".join(shares), row.evidence)
+            yield KeyFigure(_label(row), " → ".join(shares), row.evidence)
             break
 
 
 def _dress_verdict(panel: Panel, comparison: Comparison, alone: bool) -> None:
-    tone, label = _OUTCOMES[comparison.verdict]
-    headline, stop, rest = comparison.speed_statement.partition(". ")
     banner = Figure(
         "verdict",
-        tone=tone,
-        label=label if alone else f"{comparison.candidate.name}: {label.lower()}",
-        headline=headline + stop.strip(),
+        tone=_TONES[comparison.verdict],
+        headline=comparison.speed_statement,
         evidence=comparison.deciding and comparison.deciding.evidence,
         tiles=list(_key_figures(comparison)),
     )
-    panel.blocks[:1] = [banner, Text(rest)] if rest else [banner]
-    panel.title = "Verdict" if alone else f"Verdict on {comparison.candidate.name}"
-    panel.headed = False
+    panel.blocks[0] = banner
+    panel.title, panel.headed = "Verdict", not alone
+
+
+def _draw_ratios(page: Page, comparison: Comparison) -> None:
+    for key, raw in (("ratios", False), ("counters", True)):
+        if panel := page.panel(key):
+            rows = [row for row in comparison.rows if (row.group == "counters") == raw]
+            panel.blocks = [ratios_figure(comparison, rows)]
+    if panel := page.panel("ratios"):
+        words = (
+            f"A ratio is '{comparison.candidate.name}' divided by '{comparison.baseline.name}'. "
+            "A bar that crosses the dashed line at 1 shows no clear change, and a hollow dot has "
+            "no interval. Each group has its own log scale."
+        )
+        panel.blocks += [Text(words, "muted"), *page.take_folded("counters")]
 
 
 def _backing_figure(comparison: Comparison) -> Figure:
@@ -112,10 +133,7 @@ def _sample_panels(comparison: Comparison, suffix: str, budget: Budget) -> Itera
 def _comparison_panels(comparison: Comparison, suffix: str, count: int) -> list[Panel]:
     page = Page("", panels_of(view.comparison_sections(comparison)))
     _dress_verdict(page.panels[0], comparison, alone=count == 1)
-    for key, raw in (("ratios", False), ("counters", True)):
-        if panel := page.panel(key):
-            rows = [row for row in comparison.rows if (row.group == "counters") == raw]
-            panel.blocks = [ratios_figure(comparison, rows)]
+    _draw_ratios(page, comparison)
     if strips := spread_figure(comparison):
         if panel := page.panel("spread"):
             panel.blocks[:0] = [strips, Text(f"{panel.title}:", "muted")]
@@ -123,13 +141,19 @@ def _comparison_panels(comparison: Comparison, suffix: str, count: int) -> list[
         else:
             page.insert_before(["costs", "backing", "objects"], Panel("spread", "Spread", [strips]))
     if panel := page.panel("backing"):
-        panel.blocks.insert(0, _backing_figure(comparison))
+        table = Figure("fold", title="Every object", blocks=panel.blocks)
+        panel.blocks = [_backing_figure(comparison), table]
     page.insert_before(["objects"], *_sample_panels(comparison, suffix, Budget().split(count)))
     for panel in page.panels:
         panel.key += suffix
         if count > 1 and panel.headed:
             panel.title += f": {comparison.candidate.name}"
     return page.panels
+
+
+def _side_details(side: Side) -> Figure:
+    blocks = [block for section in machine.sections(side.report.run) for block in section.blocks]
+    return Figure("fold", title=side.name, blocks=blocks)
 
 
 def page_of(result: ComparisonReport) -> Page:
@@ -140,5 +164,7 @@ def page_of(result: ComparisonReport) -> Page:
         for position, comparison in enumerate(result.comparisons, 1)
     ]
     panels = [part[0] for part in parts] + [panel for part in parts for panel in part[1:]]
-    run = result.comparisons[0].baseline.report.run
-    return Page(view.title(result), panels, origin_of(run))
+    parts[-1][0].blocks.append(Figure("primer"))
+    sides = [result.comparisons[0].baseline, *(each.candidate for each in result.comparisons)]
+    panels.append(Panel("machine", "The runs and the machine", list(map(_side_details, sides))))
+    return Page(view.title(result), panels, origin_of(sides[0].report.run))

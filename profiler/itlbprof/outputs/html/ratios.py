@@ -46,16 +46,12 @@ class RatioGroup:
     rows: list[RatioRow]
 
 
-def spell_ratio(ratio: float | None) -> str:
+def _spell_ratio(ratio: float | None) -> str:
     if ratio is None:
         return "n/a"
     if not math.isfinite(ratio):
         return "∞"
     return f"{ratio:.3f}" if 0.1 <= ratio < 10 else wording.number(ratio)
-
-
-def spell_interval(row: Row) -> str:
-    return " to ".join(map(spell_ratio, row.ci)) if row.ci else "n/a"
 
 
 def _scale(rows: Sequence[Row]) -> Scale | None:
@@ -74,14 +70,14 @@ def _row(row: Row, scale: Scale | None, valid: bool) -> RatioRow:
         for value in (row.ratio, *(row.ci or ()))
         if scale and value is not None
     ]
-    change = row.change if valid else ""
+    change = (row.change or "unclear") if valid and row.ci else ""
     return RatioRow(
         row.label,
         "" if row.unit == "share" else row.unit,
         spell_value(row, row.before),
         spell_value(row, row.after),
-        spell_ratio(row.ratio),
-        spell_interval(row),
+        _spell_ratio(row.ratio),
+        " to ".join(map(_spell_ratio, row.ci)) if row.ci else "n/a",
         change,
         _TONES.get(change, ""),
         row.evidence,

@@ -7,6 +7,7 @@ from itlbprof.outputs.document import Table, Value
 
 MOST_ROWS = 1000
 _FIRST_ROWS = 15
+_SHORT_CELL = 20
 _LONGEST_CELL = 600
 
 
@@ -16,6 +17,8 @@ class Listing:
     first_rows: int  # shown until the reader asks for the others
     left_out: int
     left_out_totals: list[Value]
+    full_bars: list[float]  # by column: the share that fills a cell
+    ends_long: bool  # its last column needs a line of its own on a phone
 
 
 def shortened(text: str) -> str:
@@ -23,15 +26,20 @@ def shortened(text: str) -> str:
     return text if len(text) <= _LONGEST_CELL else text[:_LONGEST_CELL] + "…"
 
 
-def _total(rows: Sequence[Sequence[Value]], column: int) -> float:
-    return sum(value for row in rows if isinstance(value := row[column], int | float))
+def _numbers(rows: Sequence[Sequence[Value]], column: int) -> list[float]:
+    return [value for row in rows if isinstance(value := row[column], int | float)]
 
 
 def listing_of(table: Table) -> Listing:
     rows, rest = table.rows[:MOST_ROWS], table.rows[MOST_ROWS:]
     first_rows = max(_FIRST_ROWS, table.brief_rows or 3 * _FIRST_ROWS)
     totals: list[Value] = [
-        _total(rest, column) if column in table.summed else None
+        sum(_numbers(rest, column)) if column in table.summed else None
         for column in range(len(table.columns))
     ]
-    return Listing(rows, first_rows, len(rest), totals)
+    full_bars = [
+        max(_numbers(rows, column), default=1) or 1 if column in table.summed else 1
+        for column in range(len(table.columns))
+    ]
+    ends_long = any(isinstance(row[-1], str) and len(row[-1]) > _SHORT_CELL for row in rows)
+    return Listing(rows, first_rows, len(rest), totals, full_bars, ends_long)

@@ -3,19 +3,11 @@
 from collections.abc import Iterator
 
 from itlbprof import wording
-from itlbprof.analysis.judgement import Outcome
 from itlbprof.analysis.report import Report
 from itlbprof.outputs.document import Block, Text
 from itlbprof.outputs.html.page import Figure, KeyFigure, Panel
 from itlbprof.outputs.views.verdict import TONES
 
-_LABELS: dict[Outcome, str] = {
-    "problem": "There is a problem",
-    "likely": "Probably a problem",
-    "cannot_tell": "Cannot tell",
-    "unlikely": "Probably not your problem",
-    "not_your_problem": "Not your problem",
-}
 _FIRST_STEPS = 3
 
 
@@ -44,7 +36,7 @@ def _code_figures(report: Report) -> Iterator[KeyFigure]:
         if reach and reach.first_level:
             remark += f"; the first-level TLB holds {reach.first_level:,}"
         pages = f"{'≥ ' if 90 in small.undercounted else ''}{small.pages[90]:,}"
-        yield KeyFigure("Hot code", pages, remark)
+        yield KeyFigure("Pages of hot code", pages, remark)
 
 
 def _verdict_panel(report: Report) -> Panel:
@@ -53,7 +45,6 @@ def _verdict_panel(report: Report) -> Panel:
     banner = Figure(
         "verdict",
         tone=TONES[verdict.outcome],
-        label=_LABELS[verdict.outcome],
         headline=verdict.headline,
         evidence="" if verdict.evidence == "unavailable" else verdict.evidence,
         tiles=tiles if len(tiles) > 1 else [],
