@@ -98,6 +98,11 @@ def test_a_runtime_is_recognised_in_an_import_by_its_objects():
     assert advice_of(builder)["node-largepages"].commands == ["node --use-largepages=on ARGUMENTS"]
 
 
+def test_perfs_timer_is_not_taken_for_the_program():
+    builder = RunBuilder(target=Target(command=["sleep", "20"], source="perf.data")).stalls(10)
+    assert advice_of(builder)["remap-at-start"].commands[0].endswith("-- PROGRAM ARGUMENTS")
+
+
 def test_commands_are_exact_and_quoted():
     advice = advice_of(stalled("node", program="node"))
     assert advice["remap-running"].commands == ["sudo measure-perf-metric remap -p 100"]
@@ -146,7 +151,7 @@ def test_the_advice_files_use_only_known_words():
 
 
 def test_our_own_commands_in_the_advice_parse():
-    words = {"pid": "1", "pids": "1,2", "command": "app x", "target": "-- app x"}
+    words = {"pid": "1", "command": "app x", "target": "-- app x"}
     words["libraries"] = " --library libx.so --dlopen"
     commands = [line for rule in rules() for line in rule.commands if "measure-perf-metric" in line]
     assert len(commands) > 10

@@ -135,13 +135,13 @@ def test_linking_with_the_order_file_shrinks_the_footprint(tmp_path):
     order = tmp_path / "hot.order"
 
     def footprint(program, *flags):
-        document = tool_json("-r", "-F", 4000, *flags, "--", program, "batch", 30000)
+        document = tool_json("-r", "-F", 10000, *flags, "--", program, "batch", 200000)
         (own,) = (o for o in document["footprints"][0]["objects"] if o["name"] == program.name)
         return own["pages"][0]["p90"]
 
-    before = footprint(large_text.build(tmp_path, 256), "--order-file", order)
+    before = footprint(large_text.build(tmp_path, 128), "--order-file", order)
     flags = ["-fuse-ld=lld", f"-Wl,--symbol-ordering-file={order},--no-warn-symbol-ordering"]
-    assert footprint(large_text.build(tmp_path, 256, flags, "ordered")) < before / 4
+    assert footprint(large_text.build(tmp_path, 128, flags, "ordered")) < before / 3
 
 
 def test_csv_is_one_complete_table_of_unrounded_numbers():

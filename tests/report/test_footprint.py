@@ -1,3 +1,7 @@
+import random
+
+import pytest
+
 from itlbprof.analysis.report import analyse
 from tests.support.runs import HUGE, SMALL, RunBuilder
 
@@ -72,6 +76,15 @@ def test_code_on_huge_pages_needs_few_entries():
 def test_functions_of_unknown_size_cannot_be_packed():
     footprint = analyse(RunBuilder().spread(100, size=0).run).footprint
     assert footprint.packed == footprint.coverages[0].pages
+
+
+def test_pages_that_no_sample_hit_are_estimated():
+    builder = RunBuilder()
+    for page in random.Random(1).choices(range(4000), k=1500):
+        builder.sample(f"f{page}", offset=page * SMALL)
+    small = analyse(builder.run).footprint.coverages[0]
+    assert small.touched < 1400
+    assert small.estimated == pytest.approx(4000, rel=0.15)
 
 
 def test_too_few_samples_are_told_from_enough():

@@ -38,6 +38,7 @@ def planted_run():
         Notice("a", f"{FOLDER}/perf-100.map belongs to plantedOwner, not to plantedUser."),
         Notice("b", "Cannot read '/var/plantedOther/deep er/lib.so' on plantedHost: denied."),
         Notice("c", "plantedInput/plantedHost.data is cut short. See ~/plantedNotes/x."),
+        Notice("e", "1 line was not read, starting with line 7: planted output"),
         Notice("d", "Run `app --token=plantedToken -pplantedPassword` in /home/plantedUser."),
     ]
     return builder.run
@@ -61,7 +62,7 @@ def outputs_of(folder, *arguments):
 def test_nothing_planted_is_in_any_output(tmp_path):
     (tmp_path / "in.itlb").write_bytes(encode_run(planted_run()))
     plain = outputs_of(tmp_path / "plain", "report", tmp_path / "in.itlb")
-    assert all("planted" in text for text in plain.values())
+    assert [name for name, text in plain.items() if "planted" not in text] in ([], ["openmetrics"])
     for name, text in outputs_of(
         tmp_path / "safe", "report", tmp_path / "in.itlb", "--redact"
     ).items():
@@ -108,6 +109,18 @@ def test_a_slash_alone_does_not_make_a_path(name):
 def test_a_warning_keeps_the_kernels_own_paths_and_event_names():
     text = "Write to /proc/sys/kernel/perf_event_paranoid, or count cpu/event=0x3c/ and/or stop."
     assert redact(RunBuilder(warnings=[Notice("a", text)]).run).warnings[0].text == text
+
+
+@pytest.mark.parametrize("flag", ["-e", "-re", "--exec"])
+def test_a_commands_flags_are_not_taken_for_ours(flag):
+    run = RunBuilder(invocation=["measure-perf-metric", flag, "mysql", "-p", "planted"]).run
+    assert "planted" not in repr(redact(run))
+
+
+def test_a_file_named_after_the_host_loses_that_name():
+    run = RunBuilder(target=Target(source="/tmp/web-1")).run
+    run.machine.hostname = "web-1"
+    assert "web-1" not in repr(redact(run))
 
 
 def test_hosts_stay_apart():

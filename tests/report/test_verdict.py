@@ -65,7 +65,13 @@ def test_without_counters_code_that_fits_the_tlb_is_cleared_and_other_code_is_no
 
 
 def test_a_few_samples_clear_nothing():
-    assert verdict_of(RunBuilder().spread(20, times=1)).outcome == "cannot_tell"
+    builder = RunBuilder().spread(20, times=1)
+    builder.run.machine.pmus = []
+    verdict = verdict_of(builder)
+    assert (verdict.outcome, [each.key for each in verdict.advice]) == (
+        "cannot_tell",
+        ["record-more"],
+    )
 
 
 def test_an_unknown_cpu_clears_nothing():

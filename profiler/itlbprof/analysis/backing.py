@@ -13,6 +13,8 @@ from itlbprof.run.samples import CodeObject, Mapping, Samples
 
 USUAL_BASE_PAGE = 4 << 10
 USUAL_HUGE_PAGE = 2 << 20
+_LARGEST_BASE_PAGE = 256 << 10
+_BASE_PAGES = {1 << bits for bits in range(12, _LARGEST_BASE_PAGE.bit_length())}
 _ADDRESS_SPACE = 1 << 64
 
 
@@ -38,12 +40,12 @@ class Backing:
 
 def page_sizes_of(machine: Machine, samples: Samples) -> PageSizes:
     """The recorded machine's; else what the samples show; else the usual ones."""
-    base = machine.base_page_size
-    if not base:
-        smallest = min(filter(None, set(samples.sites.page_sizes)), default=USUAL_BASE_PAGE)
-        base = smallest if smallest < USUAL_HUGE_PAGE else USUAL_BASE_PAGE
-    # One page of 8-byte table entries spans a huge page.
-    return PageSizes(base, machine.huge_page_size or base * base // 8)
+    base, huge = machine.base_page_size or 0, machine.huge_page_size or 0
+    if base not in _BASE_PAGES:
+        base = min(_BASE_PAGES.intersection(samples.sites.page_sizes), default=USUAL_BASE_PAGE)
+    if not (_LARGEST_BASE_PAGE < huge < _ADDRESS_SPACE and huge.bit_count() == 1):
+        huge = base * base // 8  # what one page of 8-byte table entries spans
+    return PageSizes(base, huge)
 
 
 def whole_blocks(start: int, end: int, size: int) -> range:

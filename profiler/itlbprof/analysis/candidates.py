@@ -70,12 +70,13 @@ def _names_with(findings: Findings, obstacles: set[str]) -> set[str]:
 def _mapped_off_alignment(findings: Findings) -> set[str]:
     """An imported recording has no page survey, but its mappings show as much."""
     samples, huge = findings.run.samples, findings.backing.sizes.huge
-    return {
-        samples.objects[each.object].name
-        for each in samples.mappings
-        if samples.objects[each.object].kind == "file" and not each.remapped
-        if each.end - each.start >= huge and (each.start - each.file_offset) % huge
-    }
+    fitting: set[str] = set()
+    unfitting: set[str] = set()
+    for each in samples.mappings:
+        code = samples.objects[each.object]
+        if code.kind == "file" and not each.remapped and each.end - each.start >= huge:
+            (unfitting if (each.start - each.file_offset) % huge else fitting).add(code.name)
+    return unfitting - fitting
 
 
 def _shares_of_bytes(findings: Findings) -> list[tuple[str, ObjectKind, float, float]]:

@@ -20,6 +20,7 @@ class Coverage:
     page_size: int  # 0 where each page has the size that backed it
     pages: dict[int, int]  # by each of LEVELS
     touched: int
+    estimated: int  # the pages that ran, those that no sample hit included
     undercounted: list[int]  # the LEVELS whose figure is only a lower bound
     curve: list[tuple[int, float]]  # pages and the share that they hold, thinned
 
@@ -39,6 +40,12 @@ def _undercounted(counts: list[int]) -> list[int]:
     ]
 
 
+def _estimated(counts: list[int]) -> int:
+    """Chao's estimator, from the pages hit once and twice. It errs on the low side."""
+    once, twice = counts.count(1), counts.count(2)
+    return len(counts) + once * (once - 1) // (2 * (twice + 1))
+
+
 def _curve(running_weights: list[int]) -> list[tuple[int, float]]:
     points, pages = [], 1
     while pages < len(running_weights):
@@ -50,10 +57,12 @@ def _curve(running_weights: list[int]) -> list[tuple[int, float]]:
 def cover(pages: Tally[Page], page_size: int) -> Coverage:
     """`pages` has some weight."""
     running = list(accumulate(sorted(pages.weights.values(), reverse=True)))
+    counts = list(pages.samples.values())
     return Coverage(
         page_size,
         {level: needed(running, level) for level in LEVELS},
         len(running),
-        _undercounted(list(pages.samples.values())),
+        _estimated(counts),
+        _undercounted(counts),
         _curve(running),
     )

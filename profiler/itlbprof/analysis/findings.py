@@ -19,6 +19,7 @@ from itlbprof.analysis.tally import tally
 from itlbprof.run.records import Run
 from itlbprof.run.samples import Profile
 
+_IDLE = 0.995
 _MOST_TELLING_FIRST = ("stall", "miss", "walk", "cycles", "time", "other")
 
 
@@ -50,8 +51,11 @@ class Findings:
     def reach_of(self, page_size: int) -> TlbReach | None:
         return next((each for each in self.reach if each.page_size == page_size), None)
 
-    def has_warning(self, code: str) -> bool:
-        return any(warning.code == code for warning in self.run.warnings)
+    @property
+    def was_idle(self) -> bool:
+        if self.profile and self.profile.meaning == "time" and self.profile.idle_share > _IDLE:
+            return True
+        return any(warning.code == "idle_target" for warning in self.run.warnings)
 
 
 def _ranked(profiles: list[Profile]) -> list[int]:
@@ -80,7 +84,7 @@ def gather_findings(run: Run) -> Findings:
         leading=ranked[0] if ranked else None,
         footprints=[footprints[row] for row in ranked if row in footprints],
         backing=backing,
-        reach=tlb_reach(run.machine, backing.sizes),
+        reach=tlb_reach(run.machine, backing.sizes, profiles[ranked[0]].event if ranked else ""),
         pages=explain_pages(run),
         simulation=summarise_simulation(run),
     )

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from itlbprof.analysis.coverage import FEWEST_SAMPLES
 from itlbprof.analysis.findings import Findings
 from itlbprof.analysis.footprint import Footprint
 from itlbprof.analysis.metrics import Metric
@@ -28,6 +29,11 @@ class Judgement:
     reasons: list[str] = field(default_factory=list)
     stall_share: float | None = None
     worth_trying: bool = False  # whether a remedy is
+
+
+_TOO_FEW_SAMPLES = Judgement(
+    "cannot_tell", "Cannot tell: there is no stall count, and too few samples.", "unavailable"
+)
 
 
 def _cycles(metric: Metric) -> float:
@@ -122,14 +128,15 @@ def _by_footprint(findings: Findings) -> Judgement | None:
     if not (profile and footprint) or profile.meaning not in ("time", "cycles"):
         return None
     small, reach = footprint.coverages[0], findings.reach_of(footprint.sizes.base)
+    if footprint.samples < FEWEST_SAMPLES:
+        return _TOO_FEW_SAMPLES
     if not (reach and reach.first_level):
         headline = f"Cannot tell: {_spread(footprint, 90)}, and this CPU's TLB size is not known."
         return Judgement("cannot_tell", headline, "unavailable", worth_trying=True)
     holds = f"this CPU's first-level TLB holds {reach.first_level:,}"
     if small.pages[99] <= reach.first_level:
         if 99 in small.undercounted:
-            headline = "Cannot tell: no stalls were counted, and the samples are too few to judge."
-            return Judgement("cannot_tell", headline, "unavailable")
+            return _TOO_FEW_SAMPLES
         headline = f"iTLB stalls are probably not your problem: {_spread(footprint, 99)}, and "
         return Judgement("unlikely", f"{headline}{holds}.", "approximated")
     if profile.movable_share < _LITTLE_TO_MOVE and (profile.huge_share or 0) > 0.5:
@@ -161,7 +168,7 @@ def _by_simulation(findings: Findings) -> Judgement | None:
 
 
 def judge(findings: Findings) -> Judgement:
-    if findings.has_warning("idle_target"):
+    if findings.was_idle:
         return Judgement("cannot_tell", "Cannot tell: the target was idle.", "unavailable")
     for basis in (_by_stalls, _by_bound, _by_simulation, _by_walks, _by_footprint):
         if judgement := basis(findings):

@@ -15,11 +15,11 @@ class TlbReach:
     second_level: int | None
 
 
-def tlb_reach(machine: Machine, sizes: PageSizes) -> list[TlbReach]:
-    """For each core type, the fastest first, with the base page and then the huge page."""
+def tlb_reach(machine: Machine, sizes: PageSizes, event: str) -> list[TlbReach]:
+    """For each core type, that of `event` first: the base page, and then the huge page."""
     return [
         TlbReach(core.title, size, *(core.tlb_entries(n, size, machine.smt_active) for n in (1, 2)))
-        for core in cores_of(machine)
+        for core in sorted(cores_of(machine), key=lambda core: not event.startswith(f"{core.pmu}/"))
         if core.tlbs
         for size in (sizes.base, sizes.huge)
     ]

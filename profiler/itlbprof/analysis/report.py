@@ -8,7 +8,7 @@ from itlbprof.analysis.published import Standing, standings
 from itlbprof.analysis.verdict import Verdict, reach_verdict
 from itlbprof.run.notice import Notice
 from itlbprof.run.records import Run
-from itlbprof.wording import page_label, plural
+from itlbprof.wording import plural
 
 
 @dataclass(frozen=True)
@@ -23,9 +23,8 @@ def _doubts(findings: Findings) -> Iterator[Notice]:
     if footprint and 90 in footprint.coverages[0].undercounted:
         yield Notice(
             "few_samples",
-            f"With only {plural(footprint.samples, 'sample')}, the footprint misses "
-            f"{page_label(footprint.sizes.base)} pages that ran but were never hit. Record for "
-            "longer (-t) or more often (-F).",
+            f"With only {plural(footprint.samples, 'sample')}, the footprint is too low. Record "
+            "for longer (-t) or more often (-F).",
         )
 
 

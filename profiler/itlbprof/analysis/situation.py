@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from posixpath import basename
 
 from itlbprof.analysis.candidates import (
@@ -13,6 +13,7 @@ from itlbprof.analysis.candidates import (
     shares_by_kind,
 )
 from itlbprof.analysis.findings import Findings
+from itlbprof.run.records import Run
 from itlbprof.run.redact import REDACTED
 from itlbprof.run.runtime import Runtime
 from itlbprof.run.target import Process, Target
@@ -44,6 +45,13 @@ def _command_words(target: Target, process: Process | None) -> list[str]:
     return [process.executable or process.name, REDACTED]
 
 
+def _measured_target(run: Run) -> Target:
+    """In `perf record -p PID -- sleep 20`, the command is only a timer."""
+    is_timer = run.fixed_window or [basename(word) for word in run.target.command[:1]] == ["sleep"]
+    is_import = run.target.kind == "imported"
+    return replace(run.target, command=[]) if is_import and is_timer else run.target
+
+
 def _spelled(words: list[str], program: str) -> tuple[str, str]:
     """A program and its arguments, with a placeholder for what is unknown or too long."""
     arguments = shell_line(words[1:])
@@ -71,7 +79,7 @@ def _library_flags(candidates: list[Candidate], runtime: Runtime) -> str:
 def _words(
     findings: Findings, process: Process | None, runtime: Runtime, candidates: list[Candidate]
 ) -> dict[str, str]:
-    target, footprint = findings.run.target, findings.footprint
+    target, footprint = _measured_target(findings.run), findings.footprint
     usual = _PROGRAM_OF_RUNTIME.get(runtime.name, "PROGRAM")
     command = " ".join(filter(None, _spelled(_command_words(target, process), usual)))
     # A runtime's own flags go to the process that runs it, which a script may have started.
@@ -85,7 +93,6 @@ def _words(
         "arguments": arguments,
         "target": _target_flags(target, command),
         "pid": pid,
-        "pids": ",".join(map(str, target.pids)) or pid,
         "libraries": _library_flags(candidates, runtime),
         "huge_page": page_label(findings.backing.sizes.huge),
         "huge_bytes": str(findings.backing.sizes.huge),
@@ -104,14 +111,15 @@ def _is_scattered(findings: Findings) -> bool:
 
 
 def _facts(findings: Findings, runtime: Runtime, candidates: list[Candidate]) -> dict[str, bool]:
-    run, machine = findings.run, findings.run.machine
+    run, machine, footprint = findings.run, findings.run.machine, findings.footprint
     names = {metric.name for metric in findings.metrics.metrics if metric.requested}
     counted = bool(findings.values_of("itlb_stalls"))
     notable = [each for each in candidates if each.small_share >= _NOTABLE_SHARE]
     return {
         "running": run.target.kind in ("pids", "system", "cgroup"),
-        "idle": findings.has_warning("idle_target"),
+        "idle": findings.was_idle,
         "sampled": findings.profile is not None,
+        "few-samples": bool(footprint and 90 in footprint.coverages[0].undercounted),
         "simulated": findings.simulation is not None,
         "stalls-counted": counted,
         "stalls-sought": counted

@@ -2,16 +2,18 @@
 
 import html
 import re
+import textwrap
 from collections.abc import Iterable
 
 from itlbprof.outputs.document import Block, Facts, Presentation, Table, Text, Verbatim
 from itlbprof.outputs.views import Result, view_of
 from itlbprof.wording import printable
 
-_USUAL_ROWS = 25
+_MOST_ROWS = 20
+_DETAILS_FOR_A_TICKET = ("more-advice", "published", "obstacles", "machine", "reproduce")
 # An underscore between letters is not emphasis, and most symbol names have one.
 _MARKUP = re.compile(r"[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])|:(?=//)")
-_OPENS_A_BLOCK = re.compile(r"^(\d+(?=[.)](?: |$))|(?=[-+=]))")
+_OPENS_A_BLOCK = ("-", "+", "=")
 
 
 def _inline(text: str) -> str:
@@ -19,7 +21,8 @@ def _inline(text: str) -> str:
 
 
 def _paragraph(text: str) -> str:
-    return _OPENS_A_BLOCK.sub(r"\1\\", _inline(text))
+    line = _inline(text)
+    return "\\" + line if line.startswith(_OPENS_A_BLOCK) else line
 
 
 def _row(cells: Iterable[str]) -> str:
@@ -27,7 +30,7 @@ def _row(cells: Iterable[str]) -> str:
 
 
 def _table(table: Table, verbose: bool) -> str:
-    shown = table.rows[: (table.brief_rows or _USUAL_ROWS) * (5 if verbose else 1)]
+    shown = table.rows[: min(table.brief_rows or _MOST_ROWS, _MOST_ROWS) * (5 if verbose else 1)]
     lines = [
         _row(_inline(column.title) for column in table.columns),
         _row("---" if column.kind == "text" else "---:" for column in table.columns),
@@ -41,7 +44,7 @@ def _table(table: Table, verbose: bool) -> str:
 
 
 def _fenced(lines: Iterable[str]) -> str:
-    text = "\n".join(map(printable, lines))
+    text = textwrap.dedent("\n".join(map(printable, lines)))
     fence = "`" * max([3, *(len(ticks) + 1 for ticks in re.findall("`+", text))])
     return f"{fence}\n{text}\n{fence}" if text else ""
 
@@ -62,6 +65,8 @@ def render(result: Result, presentation: Presentation) -> bytes:
     parts = [f"# {_inline(presentation.title or view.title(result))}"]
     parts.append(_paragraph(presentation.note))
     for section in view.sections(result):
+        if section.detail and not presentation.verbose and section.key not in _DETAILS_FOR_A_TICKET:
+            continue
         if section.title:
             parts.append(f"## {_inline(section.title)}")
         parts += [_block(block, presentation.verbose) for block in section.blocks]

@@ -30,6 +30,8 @@ _HARMLESS_OPTION = re.compile(
     r"-[mptIFc]|--(metrics|pid|time|interval|sample|call-graph|cpu|frequency|period|max-size)"
 )
 _OPTION = re.compile(r"-[A-Za-z]|--[a-z][-a-z]*")
+_STARTS_A_COMMAND = re.compile(r"-[adrv]*e|--exec")
+_QUOTED_LINE = re.compile(r"(\bline \d+): .*", re.S)
 _HOME = re.compile(r"/(?:home|Users)/([^/\s:]+)")
 # A folder's name may have spaces in it, but not the punctuation that ends a clause.
 _FOLDERS = re.compile(
@@ -60,7 +62,7 @@ def _paths(run: Run) -> set[str]:
 def _arguments(run: Run) -> Iterator[str]:
     for words in _commands(run.target):
         for word in words[1:]:
-            yield word.partition("=")[2] if word.startswith("-") else word
+            yield from (word, word.partition("=")[2])
     yield run.target.cgroup
 
 
@@ -76,7 +78,7 @@ def _identities(run: Run) -> set[str]:
 class _Scrubber:
     def __init__(self, run: Run) -> None:
         paths = _paths(run)
-        programs = set(map(basename, paths))
+        programs = set(map(basename, paths - {run.target.source}))
         identities = _identities(run) - programs
         arguments = {each for each in _arguments(run) if len(each) >= _SHORTEST_SECRET} - programs
         self._identities = _any_of(identities)
@@ -98,6 +100,7 @@ class _Scrubber:
         return REDACTED if name in self._titles else self._secrets.sub(REDACTED, self.symbol(name))
 
     def prose(self, text: str) -> str:
+        text = _QUOTED_LINE.sub(r"\1.", text)
         text = _FOLDERS.sub("", self._secrets.sub(REDACTED, text))
         return self._folders.sub("", text)
 
@@ -150,7 +153,7 @@ def _invocation(words: list[str]) -> Iterator[str]:
         option, equals, _ = word.partition("=")
         if position == 0:
             yield basename(word)
-        elif word == "--" or word.startswith(("-e", "--exec")):
+        elif word == "--" or _STARTS_A_COMMAND.match(word):
             yield from ("--" if word == "--" else "-e", REDACTED)
             return
         elif _HARMLESS_OPTION.fullmatch(option if equals else previous):

@@ -48,10 +48,12 @@ def _remarks(footprint: Footprint, reach: list[TlbReach]) -> str:
     remarks = _reach_remarks(reach)
     if footprint.processes > 1:
         remarks.append(f"A file that the {footprint.processes:,} processes share counts once.")
-    if low := footprint.coverages[0].undercounted:
+    small = footprint.coverages[0]
+    if small.undercounted:
         remarks.append(
-            f"{plural(footprint.samples, 'sample')} miss some cold pages, so the "
-            f"{page_label(footprint.sizes.base)} figures from {low[0]}% up are lower bounds."
+            f"The {page_label(small.page_size)} figures from {small.undercounted[0]}% up are lower "
+            f"bounds: the samples hit {plural(small.touched, 'page')}, of an estimated "
+            f"{small.estimated:,} or more that ran."
         )
     return " ".join(remarks)
 
@@ -103,7 +105,8 @@ def _levels(pages: dict[int, int]) -> dict[str, int]:
 
 def _coverage_data(coverage: Coverage) -> dict[str, Any]:
     lower_bounds = [f"p{level}" for level in coverage.undercounted]
-    return {**_levels(coverage.pages), "touched": coverage.touched, "lower_bounds": lower_bounds}
+    totals = {"touched": coverage.touched, "estimated": coverage.estimated}
+    return {**_levels(coverage.pages), **totals, "lower_bounds": lower_bounds}
 
 
 def _pages_data(coverages: list[Coverage]) -> list[dict[str, Any]]:

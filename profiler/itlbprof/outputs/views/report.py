@@ -28,12 +28,21 @@ def _verdict_sections(report: Report) -> list[Section]:
     ]
 
 
+def _metrics_sections(report: Report) -> list[Section]:
+    """Every live run stores a series, and -I has printed it already."""
+    is_live = report.run.target.kind != "imported"
+    return [
+        replace(each, detail=True) if is_live and each.key == "intervals" else each
+        for each in metrics.sections(report.metrics)
+    ]
+
+
 def sections(report: Report) -> list[Section]:
     found = _verdict_sections(report)
     if report.simulation:
         found += simulation.sections(report.simulation)
     if report.metrics.metrics or report.metrics.counters:
-        found += metrics.sections(report.metrics)
+        found += _metrics_sections(report)
     for position, each in enumerate(_leading_first(report), 1):
         found += profile.sections(each, position)
     if report.footprint:

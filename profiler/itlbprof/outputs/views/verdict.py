@@ -23,10 +23,8 @@ _STEPS_IN_BRIEF = 2
 
 def _steps(advice: list[Advice], first: int) -> Iterator[Block]:
     for position, step in enumerate(advice, first):
-        yield Text(f"{position}. {step.title}. {step.why}")
+        yield Text(f"{position}. {step.title}. {step.why} {step.caveat}".rstrip())
         yield Verbatim([f"    {command}" for command in step.commands])
-        if step.caveat:
-            yield Text(step.caveat, "muted")
 
 
 def sections(verdict: Verdict) -> list[Section]:
@@ -37,7 +35,7 @@ def sections(verdict: Verdict) -> list[Section]:
     found = [Section("verdict", "Verdict", blocks)]
     first, rest = verdict.advice[:_STEPS_IN_BRIEF], verdict.advice[_STEPS_IN_BRIEF:]
     if first:
-        title = f"Next steps ({len(rest)} more with -v)" if rest else "Next steps"
+        title = f"Next steps ({len(first)} of {len(verdict.advice)})" if rest else "Next steps"
         found.append(Section("advice", title, list(_steps(first, 1))))
     if rest:
         steps = list(_steps(rest, len(first) + 1))
