@@ -98,6 +98,13 @@ def test_a_runtime_is_recognised_in_an_import_by_its_objects():
     assert advice_of(builder)["node-largepages"].commands == ["node --use-largepages=on ARGUMENTS"]
 
 
+def test_the_process_whose_code_can_move_is_the_one_advised_on():
+    builder = stalled().spread(300, times=20, obj="libc.so.6", text_bytes=HUGE - SMALL, pid=7)
+    builder.run.target.kind = "system"
+    builder.run.target.processes.insert(0, Process(7, "busier"))
+    assert advice_of(builder)["remap-running"].commands[0].endswith("-p 100")
+
+
 def test_perfs_timer_is_not_taken_for_the_program():
     builder = RunBuilder(target=Target(command=["sleep", "20"], source="perf.data")).stalls(10)
     assert advice_of(builder)["remap-at-start"].commands[0].endswith("-- PROGRAM ARGUMENTS")

@@ -150,7 +150,7 @@ def test_csv_is_one_complete_table_of_unrounded_numbers():
     rows = list(csv.DictReader(io.StringIO(text)))
     functions = [row for row in rows if row["table"] == "functions"]
     assert [float(row["overhead"]) for row in functions] == [1 / 300] * 300
-    assert "problem" in rows[0]["text"]
+    assert "problem" in rows[0]["remark"]
 
 
 def test_hostile_names_stay_text_in_csv():

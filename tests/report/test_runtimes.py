@@ -80,6 +80,15 @@ def test_a_native_program_is_known_by_its_language(tmp_path, language):
         assert runtime.version.count(".") and runtime.version in told.decode()
 
 
+def test_dotnet_has_its_version_in_its_path(tmp_path):
+    library = tmp_path / "Microsoft.NETCore.App/8.0.11/libcoreclr.so"
+    library.parent.mkdir(parents=True)
+    subprocess.run([need("gcc"), "-shared", "-xc", "/dev/null", "-o", library], check=True)
+    script = "import ctypes, sys; ctypes.CDLL(sys.argv[1]); print(flush=True); input()"
+    runtime, _ = detected(sys.executable, "-c", script, library)
+    assert (runtime.name, runtime.version) == ("dotnet", "8.0.11")
+
+
 def test_a_process_that_is_gone_is_left_out():
     with running("true") as process:
         process.wait()

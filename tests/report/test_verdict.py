@@ -26,6 +26,11 @@ def test_a_counted_stall_share_is_held_against_five_percent(percent, outcome):
     assert verdict.stall_share == pytest.approx(percent / 100)
 
 
+def test_impossible_counts_decide_nothing():
+    verdict = verdict_of(RunBuilder().stalls(130))
+    assert (verdict.outcome, verdict.stall_share, verdict.ceiling) == ("cannot_tell", None, None)
+
+
 def test_the_ceiling_counts_only_code_that_can_move():
     builder = RunBuilder().stalls(10).sample("movable", times=4, **STALL_SAMPLES)
     builder.sample("moved", page_size=HUGE, times=2, **STALL_SAMPLES)
@@ -62,6 +67,11 @@ def test_without_counters_code_that_fits_the_tlb_is_cleared_and_other_code_is_no
     assert (large.outcome, large.stall_share, large.ceiling) == ("cannot_tell", None, None)
     assert "1,800 4K pages" in large.headline
     assert "second-level TLB holds only 1,536" in large.headline
+
+
+def test_a_few_stray_samples_do_not_stop_a_tight_loop_being_cleared():
+    builder = RunBuilder().sample("loop", times=980)
+    assert verdict_of(builder.spread(20, times=1, obj="libc.so.6")).outcome == "unlikely"
 
 
 def test_a_few_samples_clear_nothing():

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from itertools import compress
 from posixpath import basename
 
 from itlbprof.analysis.findings import Findings
@@ -36,12 +37,14 @@ class Candidate:
 
 
 def leading_process(findings: Findings) -> Process | None:
-    """The one with the most samples, else the busiest."""
+    """The one with the most samples in code that can move, else the busiest."""
     run = findings.run
     processes = {process.pid: process for process in run.target.processes}
     if findings.leading is not None and len(processes) > 1:
         samples: Counter[int] = Counter()
-        for thread, count in Counter(run.samples.profiles[findings.leading].threads).items():
+        profile = run.samples.profiles[findings.leading]
+        movable = map(findings.backing.movable.__getitem__, profile.sites)
+        for thread, count in Counter(compress(profile.threads, movable)).items():
             samples[run.samples.threads[thread].pid] += count
         return processes[max(processes, key=samples.__getitem__)]
     return next(iter(processes.values()), None)

@@ -21,6 +21,7 @@ class Coverage:
     pages: dict[int, int]  # by each of LEVELS
     touched: int
     estimated: int  # the pages that ran, those that no sample hit included
+    unseen_share: float  # of the time, spent on those
     undercounted: list[int]  # the LEVELS whose figure is only a lower bound
     curve: list[tuple[int, float]]  # pages and the share that they hold, thinned
 
@@ -30,14 +31,9 @@ def needed(running_weights: list[int], level: int) -> int:
     return bisect_left(running_weights, -(-running_weights[-1] * level // 100)) + 1
 
 
-def _undercounted(counts: list[int]) -> list[int]:
-    """The share of samples alone on their page estimates the share of time on pages that no
-    sample hit (Good and Turing). A level is sound while that fits in half of what it omits."""
-    samples = sum(counts)
-    unseen_percent = 100 * counts.count(1) / samples
-    return [
-        level for level in LEVELS if samples < FEWEST_SAMPLES or unseen_percent > (100 - level) / 2
-    ]
+def _undercounted(samples: int, unseen_share: float) -> list[int]:
+    """A level is sound while the unseen share fits in half of what that level leaves out."""
+    return [each for each in LEVELS if samples < FEWEST_SAMPLES or 200 * unseen_share > 100 - each]
 
 
 def _estimated(counts: list[int]) -> int:
@@ -58,11 +54,13 @@ def cover(pages: Tally[Page], page_size: int) -> Coverage:
     """`pages` has some weight."""
     running = list(accumulate(sorted(pages.weights.values(), reverse=True)))
     counts = list(pages.samples.values())
+    unseen_share = counts.count(1) / sum(counts)  # the estimate of Good and Turing
     return Coverage(
         page_size,
         {level: needed(running, level) for level in LEVELS},
         len(running),
         _estimated(counts),
-        _undercounted(counts),
+        unseen_share,
+        _undercounted(sum(counts), unseen_share),
         _curve(running),
     )

@@ -18,6 +18,8 @@ THRESHOLD_PERCENT = 5.0
 _FEW_WALKS_MPKI, _MANY_WALKS_MPKI = 0.03, 1.0
 _FEW_MISSES_MPKI = 1.0
 _MINOR_CORE_SHARE = 0.1
+_MOST_UNSEEN = 0.04  # with the 1% beyond the footprint, it stays within the threshold
+_IMPOSSIBLE = "The counts may be from different runs, or mean something else on this CPU."
 _LITTLE_TO_MOVE = 0.05
 
 
@@ -63,6 +65,9 @@ def _by_stalls(findings: Findings) -> Judgement | None:
     metric = _worst(findings, "itlb_stalls") or _worst(findings, "itlb_stall_estimate")
     if metric is None or metric.value is None:
         return None
+    if metric.value >= 100:
+        headline = f"Cannot tell: a stall share of {metric.value:,.1f}% of cycles is not possible."
+        return Judgement("cannot_tell", headline, "unavailable", [_IMPOSSIBLE])
     threshold, exact = metric.threshold or THRESHOLD_PERCENT, metric.evidence == "counted"
     high = metric.value > threshold
     masked = _front_end_is_fine(findings, metric) if high else ""
@@ -82,7 +87,7 @@ def _by_stalls(findings: Findings) -> Judgement | None:
         f"cycles{where}, {'over' if high else 'within'} Intel's threshold of {threshold:g}%."
     )
     reasons = [masked, metric.reason and f"About this figure: {metric.reason}."]
-    share = min(1.0, metric.value / 100)
+    share = metric.value / 100
     return Judgement(outcome, headline, metric.evidence, list(filter(None, reasons)), share, high)
 
 
@@ -135,7 +140,7 @@ def _by_footprint(findings: Findings) -> Judgement | None:
         return Judgement("cannot_tell", headline, "unavailable", worth_trying=True)
     holds = f"this CPU's first-level TLB holds {reach.first_level:,}"
     if small.pages[99] <= reach.first_level:
-        if 99 in small.undercounted:
+        if small.unseen_share > _MOST_UNSEEN:
             return _TOO_FEW_SAMPLES
         headline = f"iTLB stalls are probably not your problem: {_spread(footprint, 99)}, and "
         return Judgement("unlikely", f"{headline}{holds}.", "approximated")

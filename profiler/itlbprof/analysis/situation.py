@@ -86,7 +86,7 @@ def _words(
     own = _command_words(Target(), process) or target.command
     is_runtime = own and re.match(usual, basename(own[0]))
     program, arguments = _spelled(own if is_runtime else [], usual)
-    pid = str(process.pid if process else next(iter(target.pids), "PID"))
+    pid = ",".join(map(str, target.pids)) or str(process.pid if process else "PID")
     return {
         "command": command,
         "program": program,
@@ -119,7 +119,7 @@ def _facts(findings: Findings, runtime: Runtime, candidates: list[Candidate]) ->
         "running": run.target.kind in ("pids", "system", "cgroup"),
         "idle": findings.was_idle,
         "sampled": findings.profile is not None,
-        "few-samples": bool(footprint and 90 in footprint.coverages[0].undercounted),
+        "few-samples": bool(footprint and footprint.coverages[0].undercounted),
         "simulated": findings.simulation is not None,
         "stalls-counted": counted,
         "stalls-sought": counted

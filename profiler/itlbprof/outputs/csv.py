@@ -13,7 +13,7 @@ from itlbprof.wording import printable
 Row = Mapping[str, Value]
 
 # A spreadsheet runs a cell that starts so. Where it splits at semicolons, one starts after each.
-_FORMULA_START = re.compile(r"""(^|;)(?=[\s"]*[-=+@])""")
+_FORMULA_START = re.compile(r"""(^|;)(?=[\s"]*[-=+@].)""")
 
 
 def _cell(value: Value) -> Value:
@@ -25,7 +25,10 @@ def _cell(value: Value) -> Value:
 def _column_names(table: Table) -> list[str]:
     names = ["table"]
     for column in table.columns:
-        name = re.sub(r"\W+", "_", printable(column.title).lower()).strip("_") or "name"
+        name = (
+            re.sub(r"\W+", "_", printable(column.title).lower().replace("%", " percent")).strip("_")
+            or "name"
+        )
         names.append(f"{name}_{len(names)}" if name in names else name)
     return names
 
@@ -36,15 +39,15 @@ def _rows(section: Section) -> Iterator[Row]:
             names = _column_names(block)
             yield from (dict(zip(names, (block.key, *row), strict=True)) for row in block.rows)
         elif isinstance(block, Facts):
-            yield from ({"table": section.key, "name": n, "text": t} for n, t in block.pairs)
+            yield from ({"table": section.key, "name": n, "remark": t} for n, t in block.pairs)
         elif isinstance(block, Text) and block.tone in ("good", "bad", "unsure"):
-            yield {"table": section.key, "text": block.text}
+            yield {"table": section.key, "remark": block.text}
 
 
 def render(result: Result, presentation: Presentation) -> bytes:
     rows = [row for section in view_of(result).sections(result) for row in _rows(section)]
     rows += [
-        {"table": "warnings", "name": each.code, "text": each.text} for each in result.warnings
+        {"table": "warnings", "name": each.code, "remark": each.text} for each in result.warnings
     ]
     names = dict.fromkeys(["table", *(name for row in rows for name in row)])
     text = io.StringIO()

@@ -7,7 +7,7 @@ from itlbprof.analysis.attribution import ProfileReport
 from itlbprof.outputs.document import Block, Column, Section, Table, Text
 from itlbprof.wording import percent, plural
 
-_BRIEF_ROWS = 6
+_BRIEF_ROWS, _BRIEF_FUNCTIONS = 6, 10
 _OVERHEAD, _SAMPLES = Column("Overhead", "share"), Column("Samples", "count")
 _OBJECT, _COMMAND = Column("Shared Object"), Column("Command")
 
@@ -60,7 +60,7 @@ def _commands(profile: ProfileReport, key: str) -> Table:
 def _functions(profile: ProfileReport, key: str) -> Table:
     rows = [(f.share, f.samples, f.object, f.name or "[unnamed]") for f in profile.functions]
     columns = [_OVERHEAD, _SAMPLES, _OBJECT, Column("Function")]
-    return Table(key, columns, rows, _BRIEF_ROWS, summed=(0, 1))
+    return Table(key, columns, rows, _BRIEF_FUNCTIONS, summed=(0, 1))
 
 
 def _is_split_by_command(profile: ProfileReport) -> bool:
