@@ -2,21 +2,29 @@
 
 from __future__ import annotations
 
+import struct
 from array import array
 from bisect import bisect_right
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from itertools import compress, count
 
+from itlbprof import limits
 from itlbprof.capture.naming import Names
 from itlbprof.capture.replay import Replay
 from itlbprof.perf.data_events import Field
 from itlbprof.perf.data_reader import PerfData
 from itlbprof.run.interning import Interned, Memo
-from itlbprof.run.samples import Mapping, Profile, Samples, Sites, wide_column
+from itlbprof.run.samples import Mapping, Profile, Samples, Sites, index_column, wide_column
+
+_BATCH = 1 << 16
 
 
-def _gather(table: Sequence[int], indexes: Iterable[int], code: str = "I") -> array[int]:
-    return array(code, [table[each] for each in indexes])
+def _gather(table: Sequence[int], indexes: Sequence[int], code: str) -> array[int]:
+    """In batches: a list of them all would take several times the column's memory."""
+    column = array(code)
+    for at in range(0, len(indexes), _BATCH):
+        column.fromlist([table[each] for each in indexes[at : at + _BATCH]])
+    return column
 
 
 class Assembler:
@@ -28,13 +36,15 @@ class Assembler:
 
     def assemble(self, visits: array[int]) -> Samples:
         """`visits` has the visit of each sample."""
-        rows, names = self._replay.visits, self._names
-        reused = self._reused_visits()
-        site_of, stack_of = self._resolve_visits(reused)
-        sites, stacks = _gather(site_of, visits), _gather(stack_of, visits)
+        names, reused = self._names, self._reused_visits()
+        meanings = self._resolve_visits(reused)
+        threads, sites, stacks = columns = index_column(), index_column(), index_column()
+        for at in range(0, len(visits), _BATCH):  # one pass for three columns
+            woven = array("I", b"".join([meanings[each] for each in visits[at : at + _BATCH]]))
+            for offset, column in enumerate(columns):
+                column.extend(woven[offset::3])
         if reused:
             self._resolve_by_time(visits, reused, sites, stacks)
-        threads = _gather([row[1] for row in rows], visits)
         table = self._data.samples
         whole = Profile("", "other", False, 0, table.times, table.periods, threads, sites, stacks)
         mappings: Interned[Mapping] = Interned()
@@ -48,19 +58,32 @@ class Assembler:
             stacks=self._stacks.rows,
         )
 
-    def _resolve_visits(self, reused: dict[int, list[int]]) -> tuple[list[int], list[int]]:
-        function_of, chains = self._names.function_of, self._replay.places.chains
-        distinct: Interned[tuple[int, ...]] = Interned()
-        callers = [distinct[tuple([function_of[each] for each in chain])] for chain in chains]
-        stack_of: Memo[tuple[int, int], int] = Memo(
-            lambda key: self._stacks[(key[0], *distinct.rows[key[1]])]
+    def _resolve_visits(self, reused: dict[int, list[int]]) -> list[bytes]:
+        """The thread, site and stack of each visit, packed."""
+        function_of, distinct = self._names.function_of, dict[tuple[int, ...], int]()
+        named = [
+            distinct.setdefault(tuple([function_of[each] for each in chain]), len(distinct))
+            for chain in self._replay.places.chains
+        ]
+        callers = list(distinct)
+        stack_of: Memo[tuple[int, int, int], int] = Memo(
+            lambda key: self._stacks[
+                (key[0], *callers[key[1]], *callers[key[2]])[: limits.STACK_DEPTH]
+            ]
         )
-        site_of, sites, stacks = self._sites, [], []
-        for visit, (_, _, location, page_size, chain) in enumerate(self._replay.visits):
-            function, settled = function_of[location], visit not in reused
-            sites.append(site_of[location, function, page_size] if settled else 0)
-            stacks.append(stack_of[function, callers[chain]] if settled else 0)
-        return sites, stacks
+        sites, pack = self._sites, struct.Struct("III").pack
+        return [
+            pack(thread, 0, 0)
+            if visit in reused
+            else pack(
+                thread,
+                sites[location, function_of[location], page_size],
+                stack_of[function_of[location], named[inner], named[outer]],
+            )
+            for visit, (_, thread, location, page_size, inner, outer) in enumerate(
+                self._replay.visits
+            )
+        ]
 
     def _changes_in_chain(self, chain: int) -> list[int]:
         timelines = self._names.timelines
@@ -70,7 +93,7 @@ class Assembler:
     def _reused_visits(self) -> dict[int, list[int]]:
         """The visits whose names depend on the time, with the times at which they change."""
         timelines, reused = self._names.timelines, {}
-        for visit, (_, _, location, _, chain) in enumerate(
+        for visit, (_, _, location, _, _, chain) in enumerate(
             self._replay.visits if timelines else []
         ):
             changes = self._chain_changes[chain]
@@ -93,8 +116,9 @@ class Assembler:
             visit, time = visits[sample], times[sample]
             key = visit, bisect_right(reused[visit], time)
             if key not in known:
-                _, _, location, page_size, chain = self._replay.visits[visit]
-                frames = [location, *self._replay.places.chains[chain]]
+                _, _, location, page_size, inner, outer = self._replay.visits[visit]
+                chains = self._replay.places.chains
+                frames = [location, *chains[inner], *chains[outer]][: limits.STACK_DEPTH]
                 stack = tuple([self._function_at(each, time) for each in frames])
                 known[key] = self._sites[location, stack[0], page_size], self._stacks[stack]
             sites[sample], stacks[sample] = known[key]

@@ -58,7 +58,7 @@ class JitNames:
             return []
         seen, path = self._binaries.sighting(space), space.jitdump.entry.file_path
         places = [(root, path) for root in self._binaries.roots(space)]
-        with self._trusted(seen and seen.jitdump, path, places, seen) as file:
+        with self._trusted(seen.jitdump if seen else None, path, places, seen) as file:
             return read_jitdump(file, addresses, self._monotonic) if file else []
 
     def _from_perf_map(self, space: AddressSpace, addresses: list[int]) -> list[Claim]:
@@ -67,7 +67,7 @@ class JitNames:
         inner = f"/tmp/perf-{seen.inner_pid}.map" if seen and seen.inner_pid else path
         roots = binaries.roots(space)
         places = [(root, inner) for root in roots[:-1]] + [(binaries.host, path)]
-        with self._trusted(seen and seen.perf_map, inner, places, seen) as file:
+        with self._trusted(seen.perf_map if seen else None, inner, places, seen) as file:
             dated = seen and self._monotonic and file is seen.perf_map
             return (
                 read_perf_map(file, addresses, seen.growth if seen and dated else ())

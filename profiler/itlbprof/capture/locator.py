@@ -5,7 +5,6 @@ from __future__ import annotations
 import struct
 from dataclasses import dataclass, field
 
-from itlbprof import limits
 from itlbprof.capture.address_space import AddressSpace
 from itlbprof.perf.data_changes import Mapped
 from itlbprof.perf.data_layout import (
@@ -47,8 +46,8 @@ class Locator:
         self.exact = Memo(self._locate)
         # A call can be a function's last instruction, so a return address is taken one byte back.
         self._returns: Memo[int, int] = Memo(lambda address: self.exact[address - 1])
-        self.user_callers = Memo(self._user_chain)
-        self.mixed_callers = Memo(self._mixed_chain)
+        self.callers = Memo(self._plain_chain)
+        self.marked_callers = Memo(self._marked_chain)
         self.shapes: list[int] = []  # those whose cached meaning rests on ours
 
     def map(self, region: Mapped) -> bool:
@@ -59,7 +58,7 @@ class Locator:
         start, end = region.entry.start, region.entry.end
         if not any(each in self._uses for each in displaced) and not self._strays_in(start, end):
             return False
-        for cache in (self.exact, self._returns, self.user_callers, self.mixed_callers):
+        for cache in (self.exact, self._returns, self.callers, self.marked_callers):
             cache.clear()
         self._strays.clear()
         return True
@@ -82,20 +81,26 @@ class Locator:
         return location
 
     def _add_chain(self, locations: list[int]) -> int:
-        del locations[limits.STACK_DEPTH - 1 :]
         self._places.chains.append(locations)
         return len(self._places.chains) - 1
 
-    def _user_chain(self, returns: bytes) -> int:
-        frames = filter(None, to_words(returns, self._places.order))
-        return self._add_chain(list(map(self._returns.__getitem__, frames)))
+    def _plain_chain(self, returns: bytes) -> int:
+        known = self._returns
+        return self._add_chain(
+            [known[each] for each in to_words(returns, self._places.order) if each]
+        )
 
-    def _mixed_chain(self, chain: bytes) -> int:
+    def _marked_chain(self, chain: bytes) -> int:
         """A chain with markers that say whose addresses follow. The first of each is exact."""
+        chain = self._stitched(chain)
+        words = to_words(chain, self._places.order)
+        if len(words) > 1 and words[0] == USER_CONTEXT and 0 < words[1] < FIRST_CONTEXT:
+            above = self._places.chains[self.callers[chain[16:]]]
+            return self._add_chain([self.exact[words[1]], *above])
         locations = []
         owner: Locator | None = self
         exact = False
-        for word in to_words(self._stitched(chain), self._places.order):
+        for word in words:
             if word >= FIRST_CONTEXT:
                 owner = {KERNEL_CONTEXT: self._kernel, USER_CONTEXT: self}.get(word)
                 exact = True

@@ -74,15 +74,16 @@ def _naming_flag(space: AddressSpace) -> str:
 
 
 def naming_doubts(samples: Samples, names: Names, rejected: set[str]) -> Iterator[Notice]:
-    by_site: Counter[int] = Counter()
-    for profile in samples.profiles:
-        by_site.update(profile.sites)
-    total = sum(by_site.values())
+    owner_of = {
+        site: function.object
+        for site, function in enumerate(map(samples.functions.__getitem__, samples.sites.functions))
+        if function.name is None
+        and (function.object in names.absent or function.object in names.jit_spaces)
+    }
     unnamed: Counter[int] = Counter()
-    for site, count in by_site.items():
-        function = samples.functions[samples.sites.functions[site]]
-        if function.name is None:
-            unnamed[function.object] += count
+    for profile in samples.profiles if owner_of else []:
+        unnamed.update([owner_of[site] for site in profile.sites if site in owner_of])
+    total = sum(len(profile.sites) for profile in samples.profiles)
     shares = {owner: count / total for owner, count in unnamed.most_common()}
     yield from _unnamed_jit(shares, names)
     yield from _absent_files(shares, names, rejected)

@@ -5,20 +5,38 @@ from __future__ import annotations
 import struct
 from array import array
 from bisect import bisect_left
+from typing import NamedTuple
 
 from itlbprof.capture.address_space import AddressSpace
 from itlbprof.capture.locator import Locator, Places
 from itlbprof.perf.data_changes import KERNEL_PID, Change, Forked, Mapped, Renamed
 from itlbprof.perf.data_layout import KERNEL_CONTEXT, USER_CONTEXT
 from itlbprof.perf.data_reader import PerfData
+from itlbprof.perf.data_samples import SAMPLE_TYPE
 from itlbprof.run.interning import Interned, Memo
 from itlbprof.run.samples import Thread, index_column
 from itlbprof.symbols.jitdump import is_jitdump
 
 _KERNEL_MODE, _USER_MODE = 1, 2
 
-# What a shape meant for a while: its event, thread, location, page size and chain of callers.
-Visit = tuple[int, int, int, int, int]
+_BATCH = 1 << 16
+_UNSEEN = -1
+
+# What a shape meant for a while: its event and thread, its location and page size, and two
+# chains of callers, the kernel's and then the user's.
+Visit = tuple[int, int, int, int, int, int]
+
+
+class _Reading(NamedTuple):
+    """How to read the shapes of one event, privilege level and thread."""
+
+    event: int
+    thread: int
+    process: Locator
+    locate: Memo[int, int]
+    marker: bytes | None  # that a chain begins with if it begins with the sampled address
+    has_chain: bool
+    has_page_size: bool
 
 
 class Replay:
@@ -30,32 +48,30 @@ class Replay:
         self.visits: list[Visit] = []
         self.kernel = Locator(AddressSpace(KERNEL_PID), self.places, None)
         self._nowhere = Locator(AddressSpace(KERNEL_PID), self.places, None)  # guests, hypervisors
-        self._locators = Memo(lambda pid: Locator(AddressSpace(pid), self.places, self.kernel))
+        self._locators: Memo[int, Locator] = Memo(
+            lambda pid: Locator(AddressSpace(pid), self.places, self.kernel)
+        )
         self._names: dict[int, str] = {0: "swapper"}
-        self._tasks = Memo(self._task)
-        self._visit_of_shape = Memo(self._visit)
-        self._mode_shift = 32 if order == "<" else 16
-        self._word = struct.Struct(order + "Q")
-        self._markers = {
-            _KERNEL_MODE: self._word.pack(KERNEL_CONTEXT),
-            _USER_MODE: self._word.pack(USER_CONTEXT),
-        }
-        self._layouts = Memo(data.samples.layout)
+        self._readings = Memo(self._reading)
+        self._shapes = list(data.samples.shapes)
+        self._visit_of_shape = [_UNSEEN] * len(self._shapes)
+        self._user_marker = struct.pack(order + "Q", USER_CONTEXT)
 
     def run(self) -> array[int]:
         """The visit of each sample. The samples must be in time order."""
-        samples, visits = self._data.samples, index_column()
-
-        def advance(stop: int) -> None:
-            if stop > len(visits):
-                shapes = samples.shape_rows[len(visits) : stop]
-                visits.extend(map(self._visit_of_shape.__getitem__, shapes))
-
+        times, visits = self._data.samples.times, index_column()
         for time, change in sorted(self._data.changes, key=lambda each: each[0]):
-            advance(bisect_left(samples.times, time))
+            self._advance(visits, bisect_left(times, time))
             self._apply(change, time)
-        advance(len(samples.times))
+        self._advance(visits, len(times))
         return visits
+
+    def _advance(self, visits: array[int], stop: int) -> None:
+        known = self._visit_of_shape
+        while len(visits) < stop:
+            shapes = self._data.samples.shape_rows[len(visits) : min(stop, len(visits) + _BATCH)]
+            self._visit([each for each in sorted(set(shapes)) if known[each] == _UNSEEN])
+            visits.fromlist([known[each] for each in shapes])
 
     def _apply(self, change: Change, time: int) -> None:
         if isinstance(change, Mapped):
@@ -103,42 +119,53 @@ class Replay:
             self._forget(locator)
 
     def _forget(self, locator: Locator) -> None:
-        self._tasks.clear()
+        self._readings.clear()
         for shape in locator.shapes:
-            del self._visit_of_shape[shape]
+            self._visit_of_shape[shape] = _UNSEEN
         locator.shapes.clear()
 
-    def _task(self, task: int) -> tuple[Locator, int]:
-        pid, tid = struct.unpack(self.places.order + "ii", self._word.pack(task))
-        name = self._names.get(tid) or f":{tid}"
-        return self._locators[pid], self.threads[Thread(pid, tid, name)]
-
-    def _visit(self, shape: int) -> int:
-        event, header, address, task, trail = self._data.samples.shapes.rows[shape]
-        locator, thread = self._tasks[task]
-        locator.shapes.append(shape)
-        mode, layout = header >> self._mode_shift & 7, self._layouts[event]
-        end, page_size, chain = len(trail) & ~7, 0, 0
-        if layout.has_page_size and end:
-            end -= 8
-            (page_size,) = self._word.unpack_from(trail, end)
-        if layout.has_chain:
-            chain = self._callers(locator, mode, trail, end)
-        owner = (
-            locator
-            if mode == _USER_MODE
-            else self.kernel
-            if mode == _KERNEL_MODE
-            else self._nowhere
+    def _reading(self, key: tuple[bytes, bytes]) -> _Reading:
+        order = self.places.order
+        tag, misc, pid, tid = struct.unpack(order + "IHii", b"".join(key))
+        event, process = tag - SAMPLE_TYPE, self._locators[pid]
+        layout = self._data.samples.layout(event)
+        thread = self.threads[Thread(pid, tid, self._names.get(tid) or f":{tid}")]
+        owner, marker = self._nowhere, None
+        if misc & 7 == _USER_MODE:
+            owner, marker = process, self._user_marker
+        elif misc & 7 == _KERNEL_MODE:
+            owner, marker = self.kernel, struct.pack(order + "Q", KERNEL_CONTEXT)
+        return _Reading(
+            event, thread, process, owner.exact, marker, layout.has_chain, layout.has_page_size
         )
-        self.visits.append((event, thread, owner.exact[address], page_size, chain))
-        return len(self.visits) - 1
 
-    def _callers(self, locator: Locator, mode: int, trail: bytes, end: int) -> int:
-        """A trail is a count, a marker, the sampled address again, and then its callers."""
-        marker = trail[8:16]
-        if marker != self._markers.get(mode):
-            return locator.mixed_callers[trail[8:end]]
-        if mode == _USER_MODE:
-            return locator.user_callers[trail[24:end]]
-        return locator.mixed_callers[marker + bytes(8) + trail[24:end]]
+    def _visit(self, rows: list[int]) -> None:
+        """After 24 bytes a shape has a count, a marker, the address again, and its callers."""
+        order, visits, user_marker = self.places.order, self.visits, self._user_marker
+        unpack_front = struct.Struct(order + "6s2xQ8s").unpack_from
+        unpack_word = struct.Struct(order + "Q").unpack_from
+        for row in rows:
+            shape = self._shapes[row]
+            header, address, task = unpack_front(shape)
+            event, thread, process, locate, marker, has_chain, paged = self._readings[header, task]
+            end, page_size, inner, outer = len(shape) & ~7, 0, 0, 0
+            if paged and end > 24:
+                end -= 8
+                (page_size,) = unpack_word(shape, end)
+            if has_chain and shape[32:40] != marker:
+                outer = process.marked_callers[shape[32:end]]
+            elif has_chain and marker is user_marker:
+                outer = process.callers[shape[48:end]]
+            elif has_chain:
+                inner, outer = self._kernel_callers(process, shape[48:end])
+            process.shapes.append(row)
+            self._visit_of_shape[row] = len(visits)
+            visits.append((event, thread, locate[address], page_size, inner, outer))
+
+    def _kernel_callers(self, process: Locator, chain: bytes) -> tuple[int, int]:
+        """Kept apart, the kernel's half and the user's half each repeat far more often."""
+        at = chain.find(self._user_marker)
+        if at < 0 or at % 8:
+            marker = struct.pack(self.places.order + "QQ", KERNEL_CONTEXT, 0)
+            return 0, process.marked_callers[marker + chain]
+        return self.kernel.callers[chain[:at]], process.marked_callers[chain[at:]]

@@ -30,10 +30,13 @@ class Layout:
         self.word_of = {field: word for word, field in enumerate(event.present(*_HEAD), 1)}
         self.id_word = self.word_of.get(Field.IDENTIFIER) or self.word_of.get(Field.ID)
         self.head_words = 1 + len(self.word_of)
-        self.tail_is_trail = not event.fields & ~int(_PLAIN)
-        self.has_chain = event.has(Field.CALLCHAIN) or not self.tail_is_trail
+        self.first_varying_word = 1 + len(event.present(*_HEAD[:3]))
+        placed = event.has(Field.IP) and event.has(Field.TID)
+        self.is_plain = placed and not event.fields & ~int(_PLAIN)  # its tail is already a trail
+        self.has_chain = event.has(Field.CALLCHAIN) or not self.is_plain
         self.has_page_size = event.has(Field.CODE_PAGE_SIZE)
-        self.reads_counters = event.has(Field.READ) and bool(event.read_format & _READ_ID)
+        self.has_counters = event.has(Field.READ)
+        self.names_counters = self.has_counters and bool(event.read_format & _READ_ID)
         self._fields = set(event.present(*Field))
 
     def counters(self, cursor: Cursor) -> Iterator[tuple[int, int]]:

@@ -2,7 +2,7 @@
 
 Most samples repeat an earlier one in all but time and period. That common part is interned as
 a *shape*, and everything costly is later done once for each shape. Here the work for each sample
-stays inside built-in functions.
+is a few slices and one look-up.
 """
 
 from __future__ import annotations
@@ -12,19 +12,19 @@ import sys
 from array import array
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
-from itertools import accumulate, islice, repeat
-from operator import itemgetter, le
+from itertools import accumulate, repeat
+from operator import itemgetter
 
 from itlbprof.perf.data_events import Field
 from itlbprof.perf.data_header import Cursor, Header
 from itlbprof.perf.data_layout import Layout
-from itlbprof.run.interning import Interned
 from itlbprof.run.samples import index_column, wide_column
 
-NO_TASK = 2**64 - 1
-_SORT_BLOCK = 1 << 16
-# The event's index, the record's header, the address, the pid and tid, and the trail.
-Shape = tuple[int, int, int, int, bytes]
+# A shape is a sample record without its varying words: a header, the address, the pid and tid,
+# and the trail. The event's index is added to the record type in that header.
+SAMPLE_TYPE = 9
+_NO_TASK = 2**64 - 1
+_SORT_BLOCK = 1 << 9
 
 
 def to_words(content: bytes, order: str) -> array[int]:
@@ -38,8 +38,8 @@ class SampleTable:
     def __init__(self, header: Header) -> None:
         self._header = header
         self._layouts: list[Layout] = []
-        self._counter_totals: dict[tuple[int, int], int] = {}
-        self.shapes: Interned[Shape] = Interned()
+        self._counter_totals: dict[int, int] = {}
+        self.shapes: dict[bytes, int] = {}  # numbered in the order of arrival
         self.shape_rows = index_column()
         self.times = wide_column()  # of an event without times: the sample's place in the file
         self.periods = wide_column()
@@ -82,48 +82,56 @@ class SampleTable:
         return self._header.event_of_id.get(number) if number else 0
 
     def _add_group(self, event: int, layout: Layout, records: list[bytes]) -> None:
-        head_bytes, count = 8 * layout.head_words, len(records)
-        heads = b"".join(map(itemgetter(slice(head_bytes)), records))
-        words = to_words(heads, self._header.order)
-        tails = map(itemgetter(slice(head_bytes, None)), records)
+        first, last, count = layout.first_varying_word, layout.head_words, len(records)
+        varying = slice(8 * first, 8 * last)
+        words = to_words(b"".join([each[varying] for each in records]), self._header.order)
 
         def column(field: Field, absent: Iterable[int]) -> Iterable[int]:
             word = layout.word_of.get(field)
-            return absent if word is None else words[word :: layout.head_words]
+            return absent if word is None else words[word - first :: last - first]
 
-        first = len(self.times) + 1
-        times = column(Field.TIME, range(first, first + count))
+        times = column(Field.TIME, range(len(self.times) + 1, len(self.times) + 1 + count))
         periods = column(Field.PERIOD, repeat(self._header.events[event].period, count))
-        shapes = zip(
-            repeat(event),
-            words[:: layout.head_words],
-            column(Field.IP, repeat(0)),
-            column(Field.TID, repeat(NO_TASK)),
-            tails,
-        )
-        if layout.tail_is_trail:
+        if layout.is_plain:
             self.times.extend(times)
             self.periods.extend(periods)
-            self.shape_rows.fromlist(list(map(self.shapes.__getitem__, shapes)))
+            self.shape_rows.fromlist(self._intern_plain(event, layout, records))
         else:
-            for shape, time, period in zip(shapes, times, periods, strict=True):
-                self._add_one(layout, shape, time, period)
+            for record, time, period in zip(records, times, periods, strict=True):
+                self._add_one(event, record, time, period)
 
-    def _add_one(self, layout: Layout, shape: Shape, time: int, period: int) -> None:
-        event, head, address, task, tail = shape
-        cursor = Cursor(tail, self._header.order)
+    def _tag(self, event: int) -> bytes:
+        return struct.pack(self._header.order + "I", SAMPLE_TYPE + event)
+
+    def _intern_plain(self, event: int, layout: Layout, records: list[bytes]) -> list[int]:
+        shapes, intern, join = self.shapes, self.shapes.setdefault, b"".join
+        place_end, tail = 8 * layout.first_varying_word, slice(8 * layout.head_words, None)
+        if event == 0 and place_end == 24:  # the record begins just as its shape does
+            front = slice(24)
+            return [intern(each[front] + each[tail], len(shapes)) for each in records]
+        tag, misc, place = self._tag(event), slice(4, 8), slice(place_end - 16, place_end)
+        return [intern(join((tag, r[misc], r[place], r[tail])), len(shapes)) for r in records]
+
+    def _add_one(self, event: int, record: bytes, time: int, period: int) -> None:
+        layout, order = self.layout(event), self._header.order
+        cursor = Cursor(record, order)
+        head = cursor.words(layout.head_words)
         try:
-            reads = self._header.events[event].has(Field.READ)
-            counters = list(layout.counters(cursor)) if reads else []
+            counters = list(layout.counters(cursor)) if layout.has_counters else []
             trail = layout.trail(cursor)
         except struct.error:
             self.unreadable += 1
             return
-        members = self._advances(counters) if layout.reads_counters else [(event, period)]
+        address = head[layout.word_of[Field.IP]] if Field.IP in layout.word_of else 0
+        task = head[layout.word_of[Field.TID]] if Field.TID in layout.word_of else _NO_TASK
+        rest = record[4:6] + struct.pack(order + "2xQQ", address, task) + trail
+        members = self._advances(counters) if layout.names_counters else [(event, period)]
         for member, weight in members:
             self.times.append(time)
             self.periods.append(weight)
-            self.shape_rows.append(self.shapes[member, head, address, task, trail])
+            self.shape_rows.append(
+                self.shapes.setdefault(self._tag(member) + rest, len(self.shapes))
+            )
 
     def _advances(self, counters: Sequence[tuple[int, int]]) -> list[tuple[int, int]]:
         """A leader's sample stands for each member of its group, by how far that one counted."""
@@ -136,26 +144,30 @@ class SampleTable:
         return advances
 
     def sort_by_time(self) -> None:
-        """Each CPU's buffer is written out in turn, so disorder is local.
-
-        Sorting a block at a time keeps the memory for it small, however long the recording.
-        """
-        times, total = self.times, len(self.times)
-        if all(map(le, times, islice(times, 1, None))):
-            return
-        edges = range(0, total, _SORT_BLOCK)
-        minima = [min(times[at : at + _SORT_BLOCK]) for at in reversed(edges)]
+        """Each CPU's buffer is written in turn, so disorder is local and is mended in place."""
+        times = self.times
+        edges = range(0, len(times), _SORT_BLOCK)
+        blocks = (times[at : at + _SORT_BLOCK].tolist() for at in edges)
+        summaries = [_summary(block) for block in blocks]
+        minima = (least for least, _, _ in reversed(summaries))
         earliest_later = list(accumulate(minima, min, initial=2**64))[-2::-1]
-        columns = (times, self.periods, self.shape_rows)
-        ordered = [array(each.typecode) for each in columns]
-        waiting: list[int] = []
-        for at, bound in zip(edges, earliest_later, strict=True):
-            waiting += range(at, min(at + _SORT_BLOCK, total))
-            if len(waiting) > 8 * _SORT_BLOCK and at + _SORT_BLOCK < total:
-                continue  # far from sorted: one sort at the end costs least
-            waiting.sort(key=times.__getitem__)
-            ready = waiting[: bisect_right(waiting, bound, key=times.__getitem__)]
-            del waiting[: len(ready)]
-            for old, new in zip(columns, ordered, strict=True):
-                new.fromlist([old[each] for each in ready])
-        self.times, self.periods, self.shape_rows = ordered
+        settled = sorted_to = latest = 0  # all before `settled` is in its final place
+        for at, (_, most, in_order), bound in zip(edges, summaries, earliest_later, strict=True):
+            end, latest = min(at + _SORT_BLOCK, len(times)), max(latest, most)
+            if settled == at and in_order and latest <= bound:
+                settled = sorted_to = end
+            elif latest <= bound or end - sorted_to >= sorted_to - settled:
+                # Wait for as many new samples as were left over, or wide disorder costs its square.
+                self._sort_range(settled, end)
+                settled, sorted_to = bisect_right(times, bound, settled, end), end
+
+    def _sort_range(self, start: int, end: int) -> None:
+        order = sorted(range(end - start), key=self.times[start:end].tolist().__getitem__)
+        for column in (self.times, self.periods, self.shape_rows):
+            part = column[start:end]
+            column[start:end] = array(column.typecode, [part[each] for each in order])
+
+
+def _summary(times: list[int]) -> tuple[int, int, bool]:
+    ordered = sorted(times)
+    return ordered[0], ordered[-1], ordered == times

@@ -21,8 +21,9 @@ _Lookup = Callable[[Sequence[int]], list[Symbol | None]]
 
 def all_tables(elf: Elf, path: str, roots: Sequence[Root]) -> list[SymbolTable]:
     """`path` is where the binary lies in `roots`, which are searched for its debug file."""
-    full = symbol_tables(elf, SHT_SYMTAB) or separate_tables(elf, path, roots)
-    return full + symbol_tables(elf, SHT_DYNSYM)
+    # MiniDebugInfo leaves out what the dynamic table has.
+    own = symbol_tables(elf, SHT_SYMTAB)
+    return own or separate_tables(elf, path, roots) + symbol_tables(elf, SHT_DYNSYM)
 
 
 def _lookups(elf: Elf, tables: list[SymbolTable]) -> Iterator[_Lookup]:

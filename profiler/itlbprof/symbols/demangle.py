@@ -2,21 +2,23 @@
 
 import re
 
+from pydemumble import demangle as demumble  # type: ignore[import-untyped]
+
 _LONGEST = 8192  # the demangler recurses once for each level of nesting
 _OPERATOR = r"\boperator(?:\(\)|<=>|<<=?|>>=?|->\*?|[<>]=?| (?:new|delete)(?:\[])?| )"
 _TOKEN = re.compile(rf"{_OPERATOR}|->|[<>(){{}}\[\] ]")
 _PREFIX = re.compile(r"(?:[a-zA-Z-]+ )+(?:to|for) ")  # as in "non-virtual thunk to "
-_SUBSTITUTION = re.compile(r"S[0-9A-Z]*_")
+_RUST = re.compile(r"^_R|17h[0-9a-f]{16}E")
 
 
 def _without_parameters(name: str) -> str:
-    depth = 0
-    for at in range(name.rfind(")"), 0, -1):
-        depth += (name[at] == ")") - (name[at] == "(")
-        if depth == 0:
-            only_qualifiers = re.fullmatch(r"[ a-z&]*", name[name.rfind(")") + 1 :])
-            return name[:at] if only_qualifiers else name
-    return name
+    close = name.rfind(")")
+    if name[close + 1 :].strip(" &constvlaier"):  # more than const, volatile, restrict or &
+        return name
+    start = name.rfind("(", 0, close)
+    while start > 0 and name.count("(", start) < name.count(")", start):
+        start = name.rfind("(", 0, start)
+    return name[:start] if start > 0 else name
 
 
 def _without_return_type(name: str) -> str:
@@ -38,10 +40,8 @@ def demangle(symbol: str) -> str:
     """The symbol itself if it is not mangled."""
     if not symbol.startswith(("_Z", "_R")) or len(symbol) > _LONGEST or not symbol.isascii():
         return symbol
-    from pydemumble import demangle as demumble  # type: ignore[import-untyped]
-
     mangled = symbol.partition("@")[0]
-    if symbol.startswith("_R") or re.search(r"17h[0-9a-f]{16}E", symbol):
+    if _RUST.search(symbol):
         name: str = demumble(mangled.partition(".llvm.")[0])
     else:
         name = _without_return_type(_without_parameters(demumble(mangled.partition(".")[0])))

@@ -6,6 +6,7 @@ from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from itertools import compress, count
 from operator import not_
+from typing import Literal
 
 from itlbprof.symbols.elf import ET_REL, SHT_SYMTAB, Elf, Section, c_string
 from itlbprof.symbols.spans import Symbol, claims, hits
@@ -35,9 +36,11 @@ class SymbolTable:
         if elf.machine == _EM_ARM:  # the low bit marks Thumb code
             self.starts = array("Q", (each & ~1 for each in self.starts))
 
-    def _column(self, code: str, offset: int) -> Sequence[int]:
-        cells = array(code, self._content)
-        column = cells[offset // cells.itemsize :: self._row_bytes // cells.itemsize]
+    def _column(self, code: Literal["B", "H", "I", "Q"], offset: int) -> Sequence[int]:
+        column = array(code)
+        width = column.itemsize
+        cells = memoryview(self._content).cast(code)
+        column.frombytes(cells[offset // width :: self._row_bytes // width].tobytes())
         if (self._elf.order == "<") != (sys.byteorder == "little"):
             column.byteswap()
         return column
@@ -95,7 +98,9 @@ def unwound_function_starts(elf: Elf) -> list[int]:
 
 def _best(table: SymbolTable, size: int, found: list[tuple[int, int, int]]) -> list[Symbol | None]:
     found = sorted((hit for hit in found if table.is_code(hit[0])), key=lambda h: table.rank(h[0]))
-    ranked = ((Symbol(table.name(row), table.sizes[row]), *span) for row, *span in found)
+    ranked = (
+        (Symbol(table.name(row), table.sizes[row]), first, last) for row, first, last in found
+    )
     return [each[0] if each and each[0].name else None for each in claims(size, ranked)]
 
 

@@ -4,7 +4,9 @@ import io
 import os
 from bisect import bisect_left
 from collections.abc import Iterable
+from functools import partial
 
+from itlbprof.run.interning import Memo
 from itlbprof.symbols.elf import Elf, as_elf, build_id_in
 from itlbprof.symbols.spans import Symbol
 from itlbprof.system.maps import read_maps
@@ -56,14 +58,18 @@ class Kallsyms:
         )
 
     def name_addresses(self, addresses: Iterable[int], module: str = "") -> dict[int, Symbol]:
-        found = ((address, self._symbol_at(address, os.fsencode(module))) for address in addresses)
-        return {address: symbol for address, symbol in found if symbol}
+        symbol_before = Memo(partial(self._symbol_before, os.fsencode(module)))
+        named = {}
+        for address in addresses:
+            after = bisect_left(self._lines, b"%0*x" % (self._width, address + 1))
+            if (found := symbol_before[after]) and address - found[0] < _LONGEST_FUNCTION:
+                named[address] = found[1]
+        return named
 
-    def _symbol_at(self, address: int, module: bytes) -> Symbol | None:
+    def _symbol_before(self, module: bytes, after: int) -> tuple[int, Symbol] | None:
         lines = self._lines
-        after = bisect_left(lines, b"%0*x" % (self._width, address + 1))
         start = _address(lines[after - 1]) if after else 0
-        if not start or address - start > _LONGEST_FUNCTION:
+        if not start:
             return None
         first = max(bisect_left(lines, lines[after - 1][: self._width]), after - 16)
         aliases = [
@@ -75,7 +81,7 @@ class Kallsyms:
             return None
         size = _address(lines[after]) - start if after < len(lines) else 0
         name = min(aliases, key=_rank)[2].decode(errors="surrogateescape")
-        return Symbol(name, size if 0 < size <= _LONGEST_FUNCTION else 0)
+        return start, Symbol(name, size if 0 < size <= _LONGEST_FUNCTION else 0)
 
 
 def running_kallsyms() -> Kallsyms:

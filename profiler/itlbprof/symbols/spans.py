@@ -1,13 +1,12 @@
 """Matches sampled addresses to the ranges that hold them.
 
 There are far more symbols than sampled addresses, so the symbols are never sorted or indexed:
-each is looked up among the addresses, inside built-in functions.
+each is looked up among the addresses.
 """
 
 from bisect import bisect_left
 from collections.abc import Iterable, Sequence
-from itertools import compress, count, repeat
-from operator import add, lt
+from itertools import count
 from typing import NamedTuple, TypeVar
 
 Claimant = TypeVar("Claimant")
@@ -19,14 +18,18 @@ class Symbol(NamedTuple):
 
 
 def hits(
-    addresses: Sequence[int], starts: Sequence[int], sizes: Iterable[int]
+    addresses: Sequence[int], starts: Iterable[int], sizes: Iterable[int]
 ) -> list[tuple[int, int, int]]:
     """(row, first, last) for each range that holds addresses[first:last], which are sorted."""
-    firsts = list(map(bisect_left, repeat(addresses), starts))
-    ends = list(map(add, starts, sizes))
+    blocks = {address >> 8 for address in addresses}
     following = [*addresses, 2**65]
-    rows = compress(count(), map(lt, map(following.__getitem__, firsts), ends))
-    return [(row, firsts[row], bisect_left(addresses, ends[row])) for row in rows]
+    return [
+        (row, first, bisect_left(addresses, start + size, first))
+        for row, start, size in zip(count(), starts, sizes)
+        # Most ranges are short and cold, and are ruled out without a search.
+        if size > 256 or start >> 8 in blocks or (start + size) >> 8 in blocks
+        if following[first := bisect_left(addresses, start)] < start + size
+    ]
 
 
 def claims(
