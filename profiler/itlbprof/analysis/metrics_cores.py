@@ -42,7 +42,7 @@ def tables_for_pmu(pmu: str, sources: Sequence[Source]) -> list[Core]:
         return [core for core in cores if core.pmu == pmu]
     if any(source.name.pmu.startswith("armv") for source in sources):
         return [core for core in cores if core.pmu.startswith("armv")]
-    return cores
+    return [core for core in cores if core.pmu not in HYBRID_PMUS]  # perf would have named one
 
 
 def _with_agreed_generics(cores: Sequence[Core]) -> list[Core]:

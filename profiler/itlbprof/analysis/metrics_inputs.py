@@ -62,7 +62,7 @@ class Inputs:
         self._by_role: dict[str, list[Source]] = defaultdict(list)
         for source in sources:
             self._by_event[source.name.code or source.name.key].append(source)
-            if source.name.on_core and (raw_codes or not source.name.code):
+            if (source.name.on_core or not source.name.pmu) and (raw_codes or not source.name.code):
                 self._assign_role(source)
 
     def _assign_role(self, source: Source) -> None:

@@ -19,7 +19,6 @@ class ListedMetric:
     formula: str
     reason: str
     threshold: float | None
-    roles: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -41,14 +40,14 @@ def list_metric(core: Core, metric: MetricDefinition) -> ListedMetric:
     recipe = live_recipe(core, metric)
     if recipe is None:
         return ListedMetric(metric, "unavailable", "", why_absent(core, metric), threshold)
-    roles = tuple(name for name in recipe.formula.names if name in core.events)
+    roles = [name for name in recipe.formula.names if name in core.events]
     doubts = [recipe.approximation, *(core.events[role].proxy for role in roles)]
     if roles and not core.has_table:
         doubts.append("the events are perf's choice")
     reason = "; ".join(filter(None, doubts))
     formula = recipe.formula.spelled(core.event_names)
     evidence: Evidence = "approximated" if reason else "counted"
-    return ListedMetric(metric, evidence, formula, reason, threshold, roles)
+    return ListedMetric(metric, evidence, formula, reason, threshold)
 
 
 def _notices(machine: Machine, cores: Sequence[Core]) -> list[Notice]:

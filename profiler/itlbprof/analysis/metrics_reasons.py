@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from itlbprof.analysis.metrics_cores import CoreCounts
-from itlbprof.analysis.metrics_inputs import Inputs, Source
+from itlbprof.analysis.metrics_inputs import Source
 from itlbprof.engine.catalogue import live_recipe, why_absent
 from itlbprof.engine.definitions import definitions
 from itlbprof.engine.event_names import CLOCKS
@@ -41,9 +41,8 @@ def _valueless(count: Count, part: CoreCounts, run: Run) -> str:
     if count.status == "denied":
         return f"permission to count {count.event} was denied"
     if count.status == "not_supported":
-        if run.machine.is_guest:
-            return f"{count.event} is not supported: absent, or hidden by this VM"
-        return f"{count.event} is not supported by this CPU or kernel"
+        vm = "" if run.machine.hypervisor == "none" else ", or hidden by a VM"
+        return f"{count.event} is not supported: absent from this CPU or kernel{vm}"
     if _is_idle(part.sources):
         return IDLE
     if _ran_elsewhere(part) and any(each.value for each in run.counting.counts):
@@ -51,55 +50,54 @@ def _valueless(count: Count, part: CoreCounts, run: Run) -> str:
     return f"{count.event} was never scheduled on a counter"
 
 
-def zero_reason(source: Source, part: CoreCounts) -> str:
+def zero_reason(source: Source, part: CoreCounts, never_zero: bool) -> str:
     if _is_idle(part.sources):
         return IDLE
-    if _ran_elsewhere(part):
+    if source.name.on_core and _ran_elsewhere(part):
         return OTHER_CORE_TYPE
-    return f"{source.count.event} counted zero: the target was idle, or the event is filtered"
+    if never_zero:
+        return f"{source.count.event} counted zero: the target was idle, or the event is filtered"
+    return f"{source.count.event} counted zero, and the formula divides by zero"
 
 
-def _uncounted(names: Sequence[str], inputs: Inputs, part: CoreCounts) -> str:
-    def spelled(name: str) -> str:
-        if name in ("cycles", "instructions") or name not in definitions().roles:
-            return name
-        event = inputs.core.events.get(name) if part.cpu_known and inputs.core.has_table else None
-        return event.name if event else definitions().roles[name]
+def _uncounted(names: Sequence[str], part: CoreCounts) -> str:
+    core, roles = part.readings[0].core, definitions().roles
+    spellings = {**roles, "cycles": "cycles", "instructions": "instructions"}
+    if part.cpu_known and core.has_table:
+        spellings |= core.event_names
+    text = f"the run has no count of {' or '.join(spellings.get(name, name) for name in names)}"
+    if part.caveat and not core.has_table and any(name in roles for name in names):
+        return f"this CPU has no table, and {text}"
+    return text
 
-    return f"the run has no count of {' or '.join(map(spelled, names))}"
 
-
-def _failed_count(recipes: Sequence[Recipe], inputs: Inputs) -> Count | None:
-    for name in (name for recipe in recipes for name in recipe.formula.names):
-        counts = [source.count for source in inputs.sources(name)]
+def _input_reason(recipe: Recipe, part: CoreCounts, run: Run) -> str:
+    found = {
+        name: [source.count for source in part.readings[0].sources(name)]
+        for name in recipe.formula.names
+        if name != ELAPSED
+    }
+    for counts in found.values():
         if counts and all(count.value is None for count in counts):
-            return counts[0]
-    return None
+            return _valueless(counts[0], part, run)
+    if missing := [name for name, counts in found.items() if not counts]:
+        return _uncounted(missing, part)
+    if ELAPSED in recipe.formula.names and run.elapsed_s is None:
+        return "the run does not say how long it took"
+    return "its events were counted in different privilege scopes, such as :u and :k"
 
 
 def explain(metric: MetricDefinition, part: CoreCounts, run: Run) -> str:
     """For a metric that no formula found all of its inputs for."""
-    inputs = part.readings[0]
-    recipes = inputs.core.recipes_for(metric)
-    recipe = live_recipe(inputs.core, metric)
-    hidden = any(each.count.status == "hidden" for each in part.sources)
-    on_core = not recipes or any(map(is_hardware, recipes[0].formula.names))
+    core = part.readings[0].core
+    recipes, recipe = core.recipes_for(metric), live_recipe(core, metric)
+    hidden = any(source.count.status == "hidden" for source in part.sources)
     if recipe is None and part.cpu_known:
-        absent = why_absent(inputs.core, metric)
-        return f"{_no_counters(run)}, and {absent}" if hidden else absent
-    if on_core and hidden:
-        return _no_counters(run)
+        absent = why_absent(core, metric)
+        return f"{_no_counters(run)}, and {absent}" if hidden and core.has_table else absent
     if not recipes:
-        return "its formula depends on the CPU, and the run has no events that settle it"
-    names = (recipe or recipes[0]).formula.names
-    missing = [name for name in names if name != ELAPSED and not inputs.sources(name)]
-    if failed := _failed_count(
-        [recipe or recipes[0]] if missing and not part.caveat and part.cpu_known else recipes,
-        inputs,
-    ):
-        return _valueless(failed, part, run)
-    if missing and part.cpu_known and not inputs.core.has_table:
-        return f"this CPU has no table, and {_uncounted(missing, inputs, part)}"
-    if missing or (ELAPSED in names and run.elapsed_s is None):
-        return _uncounted(missing or ["the elapsed time"], inputs, part)
-    return "its events were counted in different privilege scopes, such as :u and :k"
+        return "its formula depends on the CPU, which the run's events do not settle"
+    recipe = recipe or recipes[0]
+    if hidden and any(map(is_hardware, recipe.formula.names)):
+        return _no_counters(run)
+    return _input_reason(recipe, part, run)

@@ -71,20 +71,23 @@ def _zero_reason(chosen: Mapping[str, Source], part: CoreCounts, divided: bool) 
     zeros = {name: source for name, source in chosen.items() if source.count.value == 0}
     for name, source in zeros.items():
         if name in definitions().never_zero:
-            return reasons.zero_reason(source, part)
+            return reasons.zero_reason(source, part, never_zero=True)
     if divided:
         return ""
     if zeros:
-        return reasons.zero_reason(list(zeros.values())[-1], part)
+        return reasons.zero_reason(list(zeros.values())[-1], part, never_zero=False)
     return "the formula divides by zero or overflows"
 
 
 def _evidence(
-    recipe: Recipe, chosen: Mapping[str, Source], part: CoreCounts
+    recipe: Recipe, chosen: Mapping[str, Source], part: CoreCounts, in_guest: bool
 ) -> tuple[Evidence, str]:
     doubts = [recipe.approximation, *(source.proxy for source in chosen.values())]
     if any(name in definitions().roles for name in chosen):
         doubts.append(part.caveat)
+    if in_guest and part.cpu_known:
+        events = part.readings[0].core.events
+        doubts += [events[name].in_guest for name in chosen if name in events]
     scopes = {source.scope for source in chosen.values()}
     scope = _SCOPES.get(scopes.pop(), "") if len(scopes) == 1 else ""
     reason = "; ".join(dict.fromkeys(filter(None, [*doubts, scope])))
@@ -115,7 +118,7 @@ def _from_recipe(
     value = recipe.formula.evaluate({name: float(each.value) for name, each in used.items()})
     if reason := _zero_reason(chosen, part, value is not None):
         return unavailable(metric, part, reason)
-    evidence, reason = _evidence(recipe, chosen, part)
+    evidence, reason = _evidence(recipe, chosen, part, run.machine.is_guest)
     formula = recipe.formula.spelled({name: each.event for name, each in used.items()})
     threshold = inputs.core.thresholds.get(metric.name, metric.threshold)
     result = Metric(metric.name, part.pmu, value, metric.unit, evidence, formula, reason, metric)

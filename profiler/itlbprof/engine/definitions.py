@@ -3,16 +3,16 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cache
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from itlbprof import metrics as data_package
 from itlbprof.engine.event_names import parse_event
 from itlbprof.engine.formula import parse_formula
 from itlbprof.engine.model import MetricDefinition, Recipe
 from itlbprof.engine.schema import NUMBER, Fields, check_known, checked, parse_toml
 
-DATA = Path(data_package.__file__).parent
+DATA = Path(import_module("itlbprof.metrics").__path__[0])
 ALL = "all"
 DEFAULT_METRIC = "itlb_stalls"
 

@@ -39,6 +39,7 @@ class EventName:
     pmu: str = ""
     scope: str = ""  # the modifiers that narrow what is counted, such as "u"
     code: tuple[int, int] | None = None  # config and config1, for a raw code
+    is_tracepoint: bool = False
 
     @property
     def is_software(self) -> bool:
@@ -51,7 +52,9 @@ class EventName:
 
     @property
     def on_core(self) -> bool:
-        return not self.is_software and (not self.pmu or bool(_CORE_PMU.fullmatch(self.pmu)))
+        if self.is_software or self.is_tracepoint:
+            return False
+        return not self.pmu or bool(_CORE_PMU.fullmatch(self.pmu))
 
 
 def raw_code(terms: Mapping[str, int]) -> tuple[int, int]:
@@ -124,7 +127,7 @@ def _scope(modifiers: str) -> str:
 @lru_cache(maxsize=4096)
 def parse_event(text: str) -> EventName:
     pmu, body, outer = _split_pmu(text.strip()[:1000])
-    body, inner = _split_modifiers(body)
+    body, inner = _split_modifiers(body.removeprefix(f"{pmu}."))
     name, terms = _split_terms(body)
     scope = _scope(outer + inner)
     if raw := re.fullmatch(r"r(?:0x)?([0-9a-fA-F]{1,16})", name):
@@ -143,4 +146,6 @@ def parse_event(text: str) -> EventName:
         for term, value in sorted(terms.items())
         if value or term not in _FILTER_BITS
     ]
-    return EventName(_key(name) + "".join(marks), pmu, scope)
+    # libpfm4's names have a colon too, but are written in capitals.
+    is_tracepoint = bool(re.fullmatch(r"[a-z0-9_]+:[a-z]\w*", name))
+    return EventName(_key(name) + "".join(marks), pmu, scope, None, is_tracepoint)

@@ -38,8 +38,10 @@ class Event:
     terms: tuple[tuple[str, int], ...] = ()  # without them, only perf can encode the name
     aliases: tuple[str, ...] = ()
     old_names: tuple[str, ...] = ()  # accepted, but no clue to which CPU a file is from
+    other_codes: tuple[int, ...] = ()  # raw codes that count the same
     counters: tuple[int, ...] = ()  # the general counters that can count it; empty for any
     proxy: str = ""  # how it differs from what its role asks for
+    in_guest: str = ""  # how it differs in a VM
 
     @property
     def encoding(self) -> str:
@@ -61,6 +63,7 @@ class Core:
     name: str
     title: str
     source: str
+    checked_with: tuple[str, ...] = ()  # programs that the tests compare its encodings with
     pmu: str = "cpu"
     ids: tuple[str, ...] = ()
     libpfm: str = ""
@@ -120,6 +123,7 @@ class Core:
                 roles[parse_event(name).key] = role
             if event.terms:
                 roles[raw_code(dict(event.terms))] = role
+            roles |= {(code, 0): role for code in event.other_codes}
         return roles
 
     def role_of(self, event: EventName) -> str:

@@ -11,18 +11,18 @@ from itlbprof.engine.model import Core, Event, Recipe, Tlb
 from itlbprof.engine.schema import Fields, check_known, checked, parse_toml
 from itlbprof.errors import InputError
 
-_NEVER_INHERITED = ("title", "source", "ids", "libpfm")
+_NEVER_INHERITED = ("title", "source", "checked_with", "ids", "libpfm")
 _MERGED = ("events", "generic", "formulas", "constants", "thresholds")  # `false` drops an entry
 _CORE: Fields = {
     **dict.fromkeys(("title", "source", "inherits", "pmu", "libpfm"), str),
-    **dict.fromkeys(("ids", "fixed", "unrestricted", "tlbs"), list),
+    **dict.fromkeys(("checked_with", "ids", "fixed", "unrestricted", "tlbs"), list),
     **dict.fromkeys(("counters", "counters_without_smt", "restricted_counters"), int),
     **dict.fromkeys((*_MERGED, "errata"), dict),
 }
 _TERMS = ("event", "umask", "cmask", "edge", "inv", "frontend")
 _EVENT: Fields = {
-    **dict.fromkeys(("name", "proxy"), str),
-    **dict.fromkeys(("aliases", "old_names"), list),
+    **dict.fromkeys(("name", "proxy", "in_guest"), str),
+    **dict.fromkeys(("aliases", "old_names", "other_codes"), list),
     **dict.fromkeys((*_TERMS, "counter"), int),
 }
 _TLB: Fields = {
@@ -41,7 +41,8 @@ def _resolved(name: str, tables: dict[str, Any], heirs: tuple[str, ...] = ()) ->
     if name in heirs:
         raise InputError(f"{name} inherits from itself")
     parent = _resolved(table["inherits"], tables, (*heirs, name))
-    merged = {key: value for key, value in parent.items() if key not in _NEVER_INHERITED} | table
+    merged = {key: value for key, value in parent.items() if key not in _NEVER_INHERITED}
+    merged.update(table)
     for key in _MERGED:
         entries = parent.get(key, {}) | table.get(key, {})
         merged[key] = {entry: value for entry, value in entries.items() if value is not False}
@@ -60,8 +61,10 @@ def _event(role: str, table: dict[str, Any], where: str) -> Event:
         tuple((term, fields[term]) for term in _TERMS if term in fields),
         tuple(fields.get("aliases", ())),
         tuple(fields.get("old_names", ())),
+        tuple(fields.get("other_codes", ())),
         tuple(counters),
         fields.get("proxy", ""),
+        fields.get("in_guest", ""),
     )
 
 
@@ -107,6 +110,7 @@ def _core(name: str, table: dict[str, Any], where: str) -> Core:
     core = Core(
         name,
         **{key: table[key] for key in (*plain, "thresholds", "errata") if key in table},
+        checked_with=tuple(table.get("checked_with", ())),
         ids=tuple(table.get("ids", ())),
         fixed=tuple(table.get("fixed", ())),
         tlbs=tuple(_tlb(entry, where) for entry in table.get("tlbs", ())),

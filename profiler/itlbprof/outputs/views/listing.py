@@ -24,8 +24,7 @@ def _formula_text(metric: ListedMetric) -> str:
     return f"{metric.formula}  [{metric.evidence}: {metric.reason}]".lstrip()
 
 
-def _event_rows(listed: ListedCore) -> list[list[Value]]:
-    core = listed.core
+def _event_rows(core: Core) -> list[list[Value]]:
     return [
         [role, event.name, f"{core.pmu}/{event.encoding}/" if event.terms else "by name"]
         for role, event in core.events.items()
@@ -42,10 +41,10 @@ def _tlb_row(tlb: Tlb) -> list[Value]:
 
 def _core_sections(listed: ListedCore) -> Iterator[Section]:
     core = listed.core
-    where = f"{core.name} ({core.title})"
+    where = f"{core.name}: {core.title}"
     formulas = Facts([(each.definition.name, _formula_text(each)) for each in listed.metrics])
     yield Section(f"formulas-{core.name}", f"Formulas on {where}", [formulas])
-    events = _table(f"events-{core.name}", ["Role", "Event", "Encoding"], _event_rows(listed))
+    events = _table(f"events-{core.name}", ["Role", "Event", "Encoding"], _event_rows(core))
     yield Section(events.key, f"Events on {where}", [events, Text(f"From {core.source}.", "muted")])
     if rows := [_tlb_row(tlb) for tlb in core.tlbs]:
         tlbs = _table(f"tlbs-{core.name}", ["Level", "Pages", "Entries", "Holds"], rows)
