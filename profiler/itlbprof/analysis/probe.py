@@ -13,8 +13,10 @@ from itlbprof.run.machine import Machine
 from itlbprof.run.notice import Notice
 from itlbprof.run.simulation import ProbeData, ProbePoint
 
-# A miss costs at least a cycle, and so does the control's jump: a third of one is no accident.
-_SMALLEST_STEP = 1 / 3
+# In jumps of the control. A miss costs at least a cycle, and a jump takes one to three.
+_SMALLEST_STEP = 1 / 4
+# Every first level holds the four shortest chains, and every second level two more.
+_FIRST_PLATEAU, _SECOND_PLATEAU = 4, 2
 # A walk costs several second-level hits.
 _WALK_OVER_HIT = 2
 # The two halves of the rounds must agree within this factor, on capacities and on costs.
@@ -42,6 +44,7 @@ class Overflow:
     """The chains that are too long for one level, and what each of their jumps pays."""
 
     capacity: int  # pages of the longest chain that still fitted
+    exceeded_at: int  # pages of the next
     points: Sequence[CurvePoint]
 
     @property
@@ -118,10 +121,12 @@ def _curve_point(point: ProbePoint, rounds: slice) -> CurvePoint:
     )
 
 
-def _next_step(curve: Sequence[CurvePoint], factor: float, margin_ns: float) -> int | None:
+def _next_step(
+    curve: Sequence[CurvePoint], plateau: int, factor: float, margin_ns: float
+) -> int | None:
     """Where the penalty leaves the plateau on which `curve` starts, never to return."""
     penalties = [point.small_penalty_ns for point in curve]
-    for index in range(2, len(penalties)):
+    for index in range(plateau, len(penalties)):
         if min(penalties[index:]) > factor * median_high(penalties[:index]) + margin_ns:
             return index
     return None
@@ -129,16 +134,17 @@ def _next_step(curve: Sequence[CurvePoint], factor: float, margin_ns: float) -> 
 
 def _overflows(curve: Sequence[CurvePoint]) -> tuple[Overflow | None, Overflow | None]:
     margin_ns = _SMALLEST_STEP * min(point.dense_ns for point in curve)
-    first = _next_step(curve, 1, margin_ns)
+    first = _next_step(curve, _FIRST_PLATEAU, 1, margin_ns)
     if first is None:
         return None, None
     capacity, rest = curve[first - 1].pages, curve[first:]
-    second = _next_step(rest, _WALK_OVER_HIT, margin_ns)
+    second = _next_step(rest, _SECOND_PLATEAU, _WALK_OVER_HIT, margin_ns)
     if second is None:
-        return Overflow(capacity, rest), None
+        return Overflow(capacity, rest[0].pages, rest), None
     # The first chain past a level may miss it only in part.
     walking = rest[second + 1 :] or rest[second:]
-    return Overflow(capacity, rest[:second]), Overflow(rest[second - 1].pages, walking)
+    walks = Overflow(rest[second - 1].pages, rest[second].pages, walking)
+    return Overflow(capacity, rest[0].pages, rest[:second]), walks
 
 
 def _agree(one: Overflow | None, other: Overflow | None) -> bool:

@@ -14,6 +14,12 @@ from itlbprof.run.simulation import SimulatedFunction, Simulation
 QUANTITIES = ("instructions", "l1_misses", "walks", "l1_mpki", "walk_mpki")
 FIGURE_NAMES = tuple(f"simulated_{each}_{size}" for size in ("4k", "2m") for each in QUANTITIES)
 _SUFFIXES = {4 << 10: "4k", 2 << 20: "2m"}
+_MISCOUNTS = (
+    "interrupted",
+    "processes_not_simulated",
+    "processes_left_running",
+    "fork_counted_twice",
+)
 
 
 @dataclass(frozen=True)
@@ -59,6 +65,7 @@ class ModelResult:
 class SimulationReport:
     models: list[ModelResult]  # smallest pages first; never empty
     forecast: Forecast | None
+    is_complete: bool  # every process was counted to its end, and once
     warnings: list[Notice]
 
     @property
@@ -112,4 +119,7 @@ def summarise_simulation(run: Run) -> SimulationReport | None:
         return None
     models = [_tally(each) for each in sorted(run.simulations, key=lambda each: each.page_size)]
     forecast = _forecast(run)
-    return SimulationReport(models, forecast, forecast.probe.warnings if forecast else [])
+    is_complete = not any(warning.code in _MISCOUNTS for warning in run.warnings)
+    return SimulationReport(
+        models, forecast, is_complete, forecast.probe.warnings if forecast else []
+    )

@@ -54,7 +54,7 @@ def command(
     from itlbprof.analysis.report import analyse
     from itlbprof.cli.delivery import Delivery
     from itlbprof.cli.measure_request import command_failure
-    from itlbprof.cli.simulate_progress import ShownProgress, announce
+    from itlbprof.cli.simulate_progress import ShownProgress, announce, hint_at_conditions
     from itlbprof.errors import UsageError
     from itlbprof.lab.simulate import SimulationRequest, Simulator
     from itlbprof.lab.simulate_shape import PAGE_SIZES, parse_tlb, plan_shapes
@@ -77,6 +77,7 @@ def command(
     )
     simulator, progress = Simulator(request), ShownProgress()
     announce(request)
+    hint_at_conditions(delivery.conditions)
     try:
         run = simulator.run(progress)
     finally:

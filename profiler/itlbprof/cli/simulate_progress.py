@@ -1,7 +1,10 @@
 """What the user is told before and during a simulation."""
 
 import time
+from collections.abc import Sequence
 
+from itlbprof.analysis.gate import condition_names
+from itlbprof.analysis.simulation import FIGURE_NAMES, QUANTITIES
 from itlbprof.cli.delivery import tell
 from itlbprof.cli.status_line import StatusLine, progress_bar
 from itlbprof.lab.simulate import Progress, SimulationRequest
@@ -20,6 +23,13 @@ def announce(request: SimulationRequest) -> None:
     if runs > 1:
         plan += f": {runs} runs, each with its side effects. The first one's output is shown"
     tell(f"{plan}. Ctrl-C ends early.")
+
+
+def hint_at_conditions(conditions: Sequence[str]) -> None:
+    """The gate would say so too, but only after the wait."""
+    for name in condition_names(conditions):
+        if name.lower() not in (*FIGURE_NAMES, *QUANTITIES):
+            tell(f"Hint: the model gives no {name}. Its figures are {', '.join(FIGURE_NAMES)}.")
 
 
 class ShownProgress(Progress):

@@ -6,7 +6,7 @@ from itlbprof.outputs.document import Plot
 from itlbprof.wording import number
 
 _ROWS = 12
-_COLUMN = 4
+_COLUMN = 3
 _LABEL = 7
 _MARKS = ".ox"
 _OVERLAP = "*"

@@ -26,7 +26,9 @@ def _span(range_ns: tuple[float, float]) -> str:
 
 
 def _capacity(overflow: Overflow | None, documented: dict[str, int | None]) -> str:
-    found = f"runs out past {overflow.capacity:,} pages" if overflow else "no step was seen"
+    found = "no step was seen"
+    if overflow:
+        found = f"runs out between {overflow.capacity:,} and {overflow.exceeded_at:,} pages"
     listed = [f"{entries:,} on {core}" for core, entries in documented.items() if entries]
     return f"{found} (documented: {', '.join(listed)})" if listed else found
 

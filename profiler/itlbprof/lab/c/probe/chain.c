@@ -1,12 +1,16 @@
 /* Writes a cycle of jumps, one to a cache line, and times it. x86-64 only. */
 #if defined(__x86_64__)
 
+#define _GNU_SOURCE
 #include <errno.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <time.h>
+
+#define MOST_ATTEMPTS 4
 
 typedef void (*chain_function)(uint64_t laps);
 
@@ -46,14 +50,26 @@ static int64_t now_ns(void)
     return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
 }
 
-/* The nanoseconds that `laps` laps take, after as many to warm caches and predictors. */
+static long preemptions(void)
+{
+    struct rusage usage;
+    return getrusage(RUSAGE_THREAD, &usage) ? 0 : usage.ru_nivcsw;
+}
+
+/* The nanoseconds that `laps` laps take, after as many to warm caches and predictors.
+ * A timing during which another task had the CPU is taken again. */
 int64_t itlb_time_chain(void *entry, uint64_t laps)
 {
     chain_function chain = (chain_function)entry;
-    chain(laps);
-    int64_t start = now_ns();
-    chain(laps);
-    return now_ns() - start;
+    for (int attempt = 1;; attempt++) {
+        long earlier = preemptions();
+        chain(laps);
+        int64_t start = now_ns();
+        chain(laps);
+        int64_t elapsed = now_ns() - start;
+        if (preemptions() == earlier || attempt == MOST_ATTEMPTS)
+            return elapsed;
+    }
 }
 
 #endif
