@@ -1,13 +1,21 @@
+import contextlib
 import gzip
 import os
+import random
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
+from itlbprof.analysis.pages import explain_pages
 from itlbprof.capture import pages
+from itlbprof.capture.pages_input import survey_file
+from itlbprof.errors import ItlbError
 from itlbprof.lab.preload import preload_environment
+from itlbprof.outputs.document import Presentation
+from itlbprof.outputs.json import render
 from itlbprof.system.maps import read_maps
 from itlbprof.system.smaps import read_smaps
 from tests.support import huge_pages, large_text
@@ -119,6 +127,38 @@ def test_thirty_thousand_mappings_are_surveyed_without_smaps(monkeypatch):
         regions = pages.survey_pages([process.pid]).regions
         assert sum(r.huge_bytes for r in regions) == huge_pages.huge_code_bytes(process.pid) > 0
     assert sum(each.kind == "jit" for each in regions) == 15_001
+
+
+@pytest.mark.parametrize(
+    "method", ["thp", "collapse", pytest.param("hugetlb", marks=pytest.mark.exclusive)]
+)
+def test_scanning_the_code_alone_agrees_with_smaps(example, method, monkeypatch, tmp_path):
+    program = huge_pages.private_copy(example, tmp_path)
+    environment = preload_environment(method)
+    with huge_pages.ready_for(method, program), large_text.spinning(program, env=environment) as p:
+        by_smaps = pages.survey_pages([p.pid]).regions
+        monkeypatch.setattr(pages, "LARGE_RESIDENT_KIB", 0)
+        by_scan = pages.survey_pages([p.pid]).regions
+    assert [replace(each, advice="") for each in by_smaps] == [
+        replace(each, advice="") for each in by_scan
+    ]
+    assert sum(each.huge_bytes for each in by_scan) == 6 * MIB
+
+
+def test_damaged_smaps_never_raises_anything_but_our_error(tmp_path):
+    chance = random.Random(5)
+    read = 0
+    for _ in range(300):
+        content = bytearray(SAVED.encode())
+        for _ in range(chance.randint(1, 12)):
+            at = chance.randrange(len(content))
+            noise = chance.choice([b"", b"0", b"ffffffff", b"\n", b" ", b"\xff", b"-", b"9" * 30])
+            content[at : at + chance.choice([0, 1, 1, 40])] = noise
+        (tmp_path / "smaps").write_bytes(content)
+        with contextlib.suppress(ItlbError):
+            report = explain_pages(survey_file(str(tmp_path / "smaps")))
+            read += bool(render(report, Presentation()))
+    assert read > 250
 
 
 def test_smaps_is_read_no_further_than_the_code(example):

@@ -1,4 +1,3 @@
-import contextlib
 import json
 import os
 import shutil
@@ -61,15 +60,6 @@ def command(request, tmp_path):
     return [compiler, "-quiet", "-O2", tmp_path / "f.cpp", "-o", "-"]
 
 
-@contextlib.contextmanager
-def ready_for(method, program):
-    huge_pages.need_thp()
-    if method == "collapse":
-        huge_pages.need_collapse(program)
-    with huge_pages.setting(POOL, 32) if method == "hugetlb" else contextlib.nullcontext():
-        yield
-
-
 def is_fixed_or_aligned(program):
     return "segment_alignment" not in obstacle_codes(tool_json("pages", program), program.name)
 
@@ -80,7 +70,7 @@ def test_each_method_moves_the_code_and_leaves_the_output_alone(method, command,
         pytest.skip(f"this {command[0].name} is a PIE with small alignment")
     expected = subprocess.check_output(command, text=True)
     flags = ["--method", method, "--yes", "--library", "libworkers", "--json", tmp_path / "r.json"]
-    with ready_for(method, command[0]):
+    with huge_pages.ready_for(method, command[0]):
         assert tool("remap", *flags, "--", *command).stdout == expected != ""
     document = json.loads((tmp_path / "r.json").read_text())
     moved = named(document, command[0].name)
@@ -129,6 +119,14 @@ def test_a_library_that_is_loaded_later_needs_dlopen(tmp_path):
     if "glibc 2.36" in done.stderr:
         pytest.skip("needs glibc 2.36")
     assert named(json.loads(done.stdout), "liblate.so")["huge_bytes"] >= 2 * MIB
+
+
+def test_a_launcher_is_told_of_its_large_library(tmp_path):
+    huge_pages.need_thp()
+    library = huge_pages.build_padded(tmp_path / "libreal.so", "-shared")
+    launcher = large_text.build(tmp_path, 8, ["-Wl,--no-as-needed", library])
+    assert "Fix: add `--library libreal.so`" in tool("remap", "--", launcher, status=1).stderr
+    tool("remap", "--library", "libreal.so", "--", launcher)
 
 
 def test_the_small_mode_leaves_a_collapsed_file_for_small_pages(example, tmp_path):

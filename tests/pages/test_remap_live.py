@@ -4,6 +4,7 @@ import subprocess
 
 import pytest
 
+from itlbprof.system.processes import cpu_ticks
 from tests.support import huge_pages, large_text
 from tests.support.commands import need, running, tool, tool_json, wait_until, warning_codes
 from tests.support.huge_pages import MIB, huge_code_bytes, named, obstacle_codes
@@ -44,8 +45,6 @@ def real_program(name, folder):
 
 @pytest.mark.parametrize("name", ["node", "cc1plus"])
 def test_a_real_program_is_collapsed_while_it_runs(name, tmp_path):
-    from itlbprof.system.processes import cpu_ticks
-
     need("perf")
     command = real_program(name, tmp_path)
     huge_pages.need_live_collapse(command[0])

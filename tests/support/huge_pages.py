@@ -102,3 +102,12 @@ def setting(path, value):
         yield
     finally:
         path.write_text(before)
+
+
+@contextlib.contextmanager
+def ready_for(method, program):
+    need_thp()
+    if method == "collapse":
+        need_collapse(program)
+    with setting(POOL, 32) if method == "hugetlb" else contextlib.nullcontext():
+        yield

@@ -125,7 +125,7 @@ def _object_pages(regions: list[CodeRegion], setting: Setting) -> ObjectPages:
         hugetlb_bytes=total(lambda each: each.hugetlb_bytes),
         blocks=blocks,
         movable_bytes=total(lambda each: max(0, in_blocks(each) - each.huge_bytes)),
-        edge_bytes=total(lambda each: each.size - max(in_blocks(each), each.huge_bytes)),
+        edge_bytes=total(lambda each: max(0, each.size - max(in_blocks(each), each.huge_bytes))),
         obstacles=find_obstacles(regions, small, blocks, setting),
         regions=regions,
     )

@@ -261,6 +261,9 @@ def _refusal(region: CodeRegion, setting: Setting) -> Obstacle:
             return _empty_pool([region], setting)
         case "offset_mismatch":
             return _offset_mismatch(region, setting)
+        case "not_chosen":
+            text = "It is a library, and no pattern chose it."
+            return Obstacle("not_chosen", text, f"add `{shell_line(['--library', region.name])}`")
     return Obstacle(region.refusal, *_REFUSALS.get(region.refusal, _REFUSALS["unsupported"]))
 
 

@@ -4,10 +4,12 @@ import contextlib
 import mmap
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 
+from itlbprof import limits
 from itlbprof.capture.code_regions import code_regions
 from itlbprof.capture.pages import describe_file, survey_pages
-from itlbprof.errors import InputError, ItlbError
+from itlbprof.errors import InputError, ItlbError, LimitError
 from itlbprof.run.file import MAGIC, read_run
 from itlbprof.run.machine import Machine
 from itlbprof.run.notice import Notice
@@ -18,13 +20,16 @@ from itlbprof.symbols.elf import ET_DYN, ET_EXEC, Elf, Segment
 from itlbprof.symbols.remapped import owners_in_maps
 from itlbprof.system import huge_pages, processes
 from itlbprof.system.machine import describe_machine
+from itlbprof.system.maps import read_maps
 from itlbprof.system.namespaces import open_regular
 from itlbprof.system.permissions import our_privileges, user_name
 from itlbprof.system.smaps import Accounting, parse_smaps
+from itlbprof.system.sysfs import read_fields
 from itlbprof.text_input import read_text_input
 from itlbprof.wording import PROGRAM, plural
 
 _SAVE_SMAPS = "cat /proc/PID/smaps > saved.smaps"
+_MOST_MAPPINGS = limits.SMALL_TEXT_BYTES // 512  # real ones take more text than that each
 
 
 def _why_unseen(pid: int, survey: PageSurvey) -> ItlbError:
@@ -45,14 +50,21 @@ def _why_unseen(pid: int, survey: PageSurvey) -> ItlbError:
     return ItlbError(f"there is no process {pid}", "a running process", "find it with `pgrep NAME`")
 
 
-def survey_live(pids: Sequence[int], children: bool) -> Run:
-    survey = survey_pages(processes.descendants(pids) if children else dict.fromkeys(pids))
+def _process_of(thread: int) -> int:
+    """`top -H` shows thread ids. One is all there is to go by once the main thread has ended."""
+    process = int(read_fields(f"/proc/{thread}/status").get("Tgid", thread))
+    return process if process == thread or read_maps(process) else thread
+
+
+def survey_live(named: Sequence[int], children: bool) -> Run:
+    pids = list(dict.fromkeys(map(_process_of, named)))
+    survey = survey_pages(processes.descendants(pids) if children else pids)
     seen = dict.fromkeys(each.pid for each in survey.regions)
     for pid in pids:
         if pid not in seen:
             raise _why_unseen(pid, survey)
     described = [each for each in map(processes.describe_process, seen) if each]
-    return Run(describe_machine(), Target("pids", list(pids), processes=described), pages=survey)
+    return Run(describe_machine(), Target("pids", pids, processes=described), pages=survey)
 
 
 def _segment_region(path: str, elf: Elf, segment: Segment) -> CodeRegion:
@@ -96,7 +108,9 @@ def _processes_in(accounts: Iterable[Accounting]) -> Iterator[list[Accounting]]:
 
 
 def _survey_smaps(name: str, text: str) -> Run:
-    accounts = list(parse_smaps(text))
+    accounts = list(islice(parse_smaps(text), _MOST_MAPPINGS + 1))
+    if len(accounts) > _MOST_MAPPINGS:
+        raise LimitError(f"{name} lists more than {_MOST_MAPPINGS:,} mappings", "fewer processes")
     code = [each for each in accounts if each.entry.executable]
     if not accounts:
         needed = "an executable, a shared library, a saved smaps or a run file"

@@ -11,7 +11,7 @@ from itertools import groupby
 from itlbprof.analysis.pages import PlannedRange
 from itlbprof.capture.pages import survey_pages
 from itlbprof.run.pages import CodeRegion, PageSurvey
-from itlbprof.system.huge_pages import MADV_COLLAPSE, process_madvise
+from itlbprof.system.huge_pages import MADV_COLLAPSE, process_handle, process_madvise
 from itlbprof.system.maps import read_maps
 from itlbprof.system.namespaces import open_mapped
 
@@ -66,20 +66,15 @@ def _identity(region: CodeRegion) -> tuple[int, int, str, int]:
 
 
 def _collapse_process(pid: int, plan: Sequence[PlannedRange], size: int) -> Refusals:
-    try:
-        pidfd = os.pidfd_open(pid)
-    except OSError:
-        return {}
-    try:
-        # While the user considered the plan, the process may have ended or run another program.
+    outcomes = []
+    # While the user considered the plan, the process may have ended or run another program.
+    with contextlib.suppress(OSError), process_handle(pid) as pidfd:
         current = set(map(_identity, survey_pages([pid]).regions))
         outcomes = [
             (each.region.start, _collapse_range(pidfd, each, size))
             for each in plan
             if _identity(each.region) in current
         ]
-    finally:
-        os.close(pidfd)
     return {(pid, start): refusal for start, refusal in outcomes if refusal}
 
 

@@ -137,6 +137,7 @@ class RemapLog:
                 f"cannot create a temporary file: {error.strerror}", fix="set TMPDIR"
             ) from None
         self._offset = 0
+        self.passed_over: dict[str, CodeRegion] = {}  # large libraries that no pattern chose
         if owner is not None:
             os.fchown(self._descriptor, owner, -1)
 
@@ -146,7 +147,13 @@ class RemapLog:
         content = os.pread(self._descriptor, max(0, size - self._offset), self._offset)
         whole = content[: content.rfind(b"\n") + 1]
         self._offset += len(whole)
-        return [each for each in map(_parse_line, whole.split(b"\n")) if each]
+        handled = []
+        for each in filter(None, map(_parse_line, whole.split(b"\n"))):
+            if each.region.refusal == "not_chosen":
+                self.passed_over[each.region.path] = each.region
+            else:
+                handled.append(each)
+        return handled
 
     def __enter__(self) -> RemapLog:
         return self

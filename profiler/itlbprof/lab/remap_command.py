@@ -22,7 +22,7 @@ from itlbprof.lab.preload import Method, RemapLog, Remapping, library_path, prel
 from itlbprof.lab.preloadable import check_preloadable
 from itlbprof.lab.remap_live import COLLAPSE_WARNING, Outcome, nothing_became_huge
 from itlbprof.run.notice import Notice
-from itlbprof.run.pages import PageSurvey
+from itlbprof.run.pages import CodeRegion, PageSurvey
 from itlbprof.run.records import Run
 from itlbprof.run.target import Target
 from itlbprof.system.machine import describe_machine
@@ -50,8 +50,8 @@ def _collapse_statement(program: str) -> list[str]:
             f": {byte_size(explain_pages(survey_file(program)).movable_bytes)} more for {program}"
         )
     return [
-        "This collapses the files of the command, of every program that it starts, and of the "
-        "libraries named.",
+        "The plan is to collapse the command's file, those of the programs that it starts, and "
+        "the libraries named.",
         f"  It takes as much memory as their whole blocks of code{cost}, less what is resident.",
         *COLLAPSE_WARNING,
     ]
@@ -88,18 +88,26 @@ class _Progress:
     def __init__(self, log: RemapLog, tell: Callable[[str], None]) -> None:
         self._log, self._tell = log, tell
         self._told: set[str] = set()
-        self.latest: dict[tuple[int, str, int], Remapping] = {}  # an exec keeps the PID
+        self._latest: dict[tuple[int, str, int], Remapping] = {}  # an exec keeps the PID
 
-    def read(self, aloud: bool) -> None:
-        for each in self._log.take():
-            region = each.region
-            self.latest[region.pid, region.path, region.file_offset] = each
-            if aloud and region.path not in self._told:
+    def records(self) -> list[Remapping]:
+        self._read()
+        return list(self._latest.values())
+
+    def _read(self) -> list[CodeRegion]:
+        new = self._log.take()
+        self._latest |= {(e.region.pid, e.region.path, e.region.file_offset): e for e in new}
+        return [each.region for each in new]
+
+    def tell_news(self) -> None:
+        regions = [*self._read(), *self._log.passed_over.values()]
+        # A launcher that is too small is news only while nothing else is known.
+        for region in sorted(regions, key=lambda each: -each.size):
+            if region.path not in self._told and not (region.refusal == "too_small" and self._told):
                 self._told.add(region.path)
                 sizes = f"{byte_size(region.huge_bytes)} of {byte_size(region.size)}"
                 why = f" ({region.refusal})" if region.refusal else ""
-                if region.refusal != "too_small" or len(self._told) == 1:
-                    self._tell(f"{region.name}, PID {region.pid}: {sizes} on huge pages{why}.")
+                self._tell(f"{region.name}, PID {region.pid}: {sizes} on huge pages{why}.")
 
 
 def _unmatched(launch: Launch, records: Sequence[Remapping]) -> list[Notice]:
@@ -133,8 +141,9 @@ def _failure(run: Run, was_stopped: bool) -> ItlbError | None:
             f"a dynamically linked program that may read {library_path()} and write to TMPDIR",
             f"start it as usual, then run `sudo {PROGRAM} remap -p PID`",
         )
-    report = explain_pages(run)
-    return None if report.huge_bytes else nothing_became_huge(report)
+    if any(each.huge_bytes and not each.refusal for each in run.pages.regions):
+        return None
+    return nothing_became_huge(explain_pages(run))
 
 
 def remap_command(
@@ -153,12 +162,11 @@ def remap_command(
             for number in _signals_until_it_ends(command):
                 received.add(number)
                 if not number:
-                    progress.read(aloud=True)
+                    progress.tell_news()
             status = command.wait()
-        progress.read(aloud=False)
-    records = list(progress.latest.values())
+        records = progress.records()
     run = Run(machine, Target("command", command=list(launch.command), exit_status=status))
-    run.pages = PageSurvey([each.region for each in records])
+    run.pages = PageSurvey([*(each.region for each in records), *log.passed_over.values()])
     run.warnings = _unmatched(launch, records)
     was_stopped = bool({-status, status - 128} & received & _ENDING)
     return run, _costs(launch.method, records), _failure(run, was_stopped)

@@ -38,7 +38,7 @@ def _statement(plan: Sequence[PlannedRange], size: int) -> list[str]:
         by_object.setdefault(each.region.path or each.region.name, []).append(each)
     processes = plural(len({each.region.pid for each in plan}), "process", "processes")
     return [
-        f"This collapses code into {page_label(size)} pages, in {processes}:",
+        f"The plan is to collapse code into {page_label(size)} pages, in {processes}:",
         *(
             f"  {byte_size(memory_cost(ranges, size)):>8}  {name}"
             for name, ranges in by_object.items()

@@ -18,7 +18,7 @@ from itlbprof.system.sysfs import read_int
 MADV_COLLAPSE = 25
 _MADV_POPULATE_READ = 22
 _MAP_FIXED = 0x10
-_SYS_PROCESS_MADVISE = 440  # the same on every architecture
+_SYS_PIDFD_OPEN, _SYS_PROCESS_MADVISE = 434, 440  # the same on x86, Arm, Power and RISC-V
 _PAGEMAP_SCAN = 0xC0606610
 _PAGE_IS_PRESENT, _PAGE_IS_HUGE = 1 << 3, 1 << 6
 _SCAN_RANGES = 256
@@ -47,6 +47,16 @@ def _checked(result: int) -> int:
     return result
 
 
+@contextlib.contextmanager
+def process_handle(pid: int) -> Iterator[int]:
+    """A pidfd. Python has no `os.pidfd_open` where it was built against old kernel headers."""
+    pidfd = _checked(_libc().syscall(*map(ctypes.c_long, (_SYS_PIDFD_OPEN, pid, 0))))
+    try:
+        yield pidfd
+    finally:
+        os.close(pidfd)
+
+
 def process_madvise(pidfd: int, start: int, length: int, advice: int) -> None:
     vector = (ctypes.c_size_t * 2)(start, length)
     call, process, one, how, flags = map(ctypes.c_long, (_SYS_PROCESS_MADVISE, pidfd, 1, advice, 0))
@@ -56,15 +66,10 @@ def process_madvise(pidfd: int, start: int, length: int, advice: int) -> None:
 def live_collapse_access(pid: int) -> Literal["", "allowed", "denied", "absent"]:
     """An empty range passes every check that a real collapse would, and does nothing."""
     try:
-        pidfd = os.pidfd_open(pid)
-        try:
+        with process_handle(pid) as pidfd:
             process_madvise(pidfd, 0, 0, MADV_COLLAPSE)
-        finally:
-            os.close(pidfd)
     except PermissionError:
         return "denied"
-    except AttributeError:  # a Python built against old kernel headers
-        return ""
     except OSError as error:
         return "absent" if error.errno in (errno.ENOSYS, errno.EINVAL) else ""
     return "allowed"

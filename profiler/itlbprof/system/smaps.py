@@ -7,11 +7,12 @@ from typing import NamedTuple
 from itlbprof.system.maps import MapEntry, parse_maps
 
 # A paste may be indented or quoted, and may have lost the kernel's spacing.
-_HEADER = re.compile(r"^[ \t\xa0>]*([0-9a-f]{1,16}-[0-9a-f]{1,16}[ \t\xa0]+[-r][-w]([-x]).*)", re.M)
+_HEADER = re.compile(r"^[ \t\xa0>]*([0-9a-f]{1,16}-[0-9a-f]{1,16}[ \t\xa0]+[-r][-w][-x].*)", re.M)
 _SIZE = re.compile(r"(\w{1,32}):\s{0,32}(\d{1,15})\s{1,32}kB")
 _FLAGS = re.compile(r"VmFlags:(.*)")
 _ELIGIBLE = re.compile(r"THPeligible:\s{0,32}1")
 _AFTER_HUGE_FIELDS = ("Swap", "Locked")
+_FIELDS_BYTES = 1 << 14  # twenty times what the kernel writes
 _READ_BYTES = 4096  # the kernel walks only as many mappings as fill the buffer
 
 
@@ -43,10 +44,14 @@ def _accounting(entry: MapEntry, body: str) -> Accounting:
 
 def parse_smaps(text: str) -> Iterator[Accounting]:
     """Every mapping, in order. Only the executable ones have their fields read."""
-    parts = _HEADER.split(text)
-    for header, execute, body in zip(parts[1::3], parts[2::3], parts[3::3], strict=True):
-        for entry in parse_maps(" ".join(header.rstrip().split(None, 5))):
-            yield _accounting(entry, body) if execute == "x" else Accounting(entry)
+    header = _HEADER.search(text)
+    while header:
+        following = _HEADER.search(text, header.end())
+        for entry in parse_maps(" ".join(header[1].rstrip().split(None, 5))):
+            end = min(following.start() if following else len(text), header.end() + _FIELDS_BYTES)
+            fields = text[header.end() : end]
+            yield _accounting(entry, fields) if entry.executable else Accounting(entry)
+        header = following
 
 
 def read_smaps(pid: int | str, last: MapEntry) -> list[Accounting]:

@@ -18,6 +18,7 @@
 #include <unistd.h>
 
 #define LOG_LIMIT (64 << 20)
+#define LARGE_LIBRARY (4 << 20)
 
 /* Kept from the start, as a program may overwrite its environment before it calls dlopen. */
 static itlb_remap_method chosen_method;
@@ -82,25 +83,41 @@ static long long now_ns(void)
     return time.tv_sec * 1000000000LL + time.tv_nsec;
 }
 
+static void log_segment(const struct segment *segment, const char *code, long long elapsed_ns,
+                        const struct accounting *pages, const char *path)
+{
+    char line[PATH_MAX + 256];
+    int length = snprintf(line, sizeof line, "%d %s %lld %zu %zu %zu %zu %zu %zu %zu %s\n",
+                          getpid(), code, elapsed_ns, (size_t)segment->start, (size_t)segment->end,
+                          segment->file_offset, segment->load_alignment,
+                          pages->anonymous_huge_bytes, pages->file_huge_bytes, pages->hugetlb_bytes,
+                          path);
+    append_to_log(line, length);
+}
+
 static itlb_remap_status remap_and_log(const struct segment *segment, itlb_remap_method method)
 {
     if (!*log_path)
         return remap_segment(segment, method);
     struct accounting before, after;
-    account_for(segment->start, segment->end, &before); /* a copy has no path */
+    account_for(segment->start, segment->end, &before); /* for the path, which a copy lacks */
     long long started = now_ns();
     itlb_remap_status status = remap_segment(segment, method);
     long long elapsed = now_ns() - started;
     account_for(segment->start, segment->end, &after);
-
-    char line[PATH_MAX + 256];
-    int length = snprintf(line, sizeof line, "%d %s %lld %zu %zu %zu %zu %zu %zu %zu %s\n",
-                          getpid(), status_code(status), elapsed, (size_t)segment->start,
-                          (size_t)segment->end, segment->file_offset, segment->load_alignment,
-                          after.anonymous_huge_bytes, after.file_huge_bytes, after.hugetlb_bytes,
-                          before.path);
-    append_to_log(line, length);
+    log_segment(segment, status_code(status), elapsed, &after, before.path);
     return status;
+}
+
+/* Many programs are a small launcher and a large library, which the user may not know. */
+static itlb_remap_status log_if_large(const struct segment *segment, itlb_remap_method method)
+{
+    (void)method;
+    struct accounting pages;
+    if (segment->end - segment->start >= LARGE_LIBRARY &&
+        account_for(segment->start, segment->end, &pages))
+        log_segment(segment, "not_chosen", 0, &pages, pages.path);
+    return ITLB_REMAP_NOT_FOUND;
 }
 
 static int remap_if_chosen(struct dl_phdr_info *object, size_t size, void *data)
@@ -109,6 +126,8 @@ static int remap_if_chosen(struct dl_phdr_info *object, size_t size, void *data)
     bool *is_executable = data;
     if (*is_executable || is_chosen(object->dlpi_name))
         on_segments(object, remap_and_log, chosen_method);
+    else if (*log_path)
+        on_segments(object, log_if_large, chosen_method);
     *is_executable = false;
     return 0;
 }

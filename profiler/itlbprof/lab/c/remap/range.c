@@ -100,6 +100,10 @@ static itlb_remap_status fill_and_move(struct blocks copy, char *code, bool huge
 
 static itlb_remap_status replace(struct blocks code, itlb_remap_method method, int protection)
 {
+    /* Fails where reading would raise SIGBUS, as past the end of a file. */
+    if (madvise(code.start, code.length, MADV_POPULATE_READ) && errno == EFAULT)
+        return ITLB_REMAP_NOT_CODE;
+
     /* The margins align the copy, and keep it from merging with a neighbour. */
     size_t reserved = code.length + 2 * code.size;
     char *area = mmap(NULL, reserved, PROT_NONE, ANONYMOUS, -1, 0);

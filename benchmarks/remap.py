@@ -1,0 +1,67 @@
+"""What a remap gains and costs on the example, and what a survey of pages costs its target."""
+
+import os
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from benchmarks.harness import Figure, time_in_turn, time_ratio
+from itlbprof.capture.pages import survey_pages
+from itlbprof.lab.preload import RemapLog, preload_environment
+
+_BUILD = Path(__file__).resolve().parents[1] / "examples/large_text/build.py"
+_HEAP_GIB = 2
+# Generated code lies above the heap, so smaps cannot reach it without walking the heap.
+_LARGE_PROCESS = f"""
+import mmap, sys
+code = mmap.mmap(-1, 8 << 20, mmap.MAP_PRIVATE, mmap.PROT_READ | mmap.PROT_EXEC)
+heap = mmap.mmap(-1, {_HEAP_GIB} << 30, mmap.MAP_PRIVATE)
+heap.madvise(mmap.MADV_NOHUGEPAGE)
+for page in range(0, len(heap), mmap.PAGESIZE):
+    heap[page] = 1
+print(flush=True)
+sys.stdin.read()
+"""
+
+
+def _median_s(action: Callable[[], object], runs: int) -> float:
+    times = []
+    for _ in range(runs):
+        start = time.perf_counter()
+        action()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times)
+
+
+def _survey_cost(runs: int) -> Figure:
+    command = [sys.executable, "-c", _LARGE_PROCESS]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        assert process.stdout
+        process.stdout.readline()
+        ours = _median_s(lambda: survey_pages([process.pid]), runs)
+        smaps = _median_s(Path(f"/proc/{process.pid}/smaps").read_bytes, runs)
+    detail = f"{1000 * ours:.3g} ms against {1000 * smaps:.3g} ms, {runs} runs"
+    return Figure(f"page survey / reading smaps, {_HEAP_GIB} GiB heap", ours / smaps, detail=detail)
+
+
+def _startup_cost(program: Path, runs: int) -> Figure:
+    with RemapLog() as log:
+        environment = os.environ | preload_environment("thp", log=log)
+        for _ in range(runs):
+            subprocess.run([program, "batch", "1"], env=environment, stdout=subprocess.DEVNULL)
+        costs = [each.seconds / each.private_bytes for each in log.take() if each.private_bytes]
+    cost = 1000 * statistics.median(costs) * 2**20
+    return Figure("remap start-up, method thp", cost, "ms/MiB", f"{len(costs)} runs")
+
+
+def figures(scratch: Path, quick: bool) -> Iterator[Figure]:
+    runs, program = 3 if quick else 21, scratch / "large_text"
+    subprocess.run([sys.executable, _BUILD, "-o", program], check=True, stdout=subprocess.DEVNULL)
+    variables = [f"{name}={value}" for name, value in preload_environment("thp").items()]
+    timings = time_in_turn({"huge": ["env", *variables, program], "small": ["env", program]}, runs)
+    yield time_ratio("example on huge / on small pages", timings["huge"], timings["small"])
+    yield _startup_cost(program, runs)
+    yield _survey_cost(runs)
