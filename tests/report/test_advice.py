@@ -1,13 +1,15 @@
+import inspect
 import re
 import shlex
-from importlib.resources import files
 from typing import get_args
 
 import pytest
 
+from itlbprof.analysis import judgement, situation, verdict
 from itlbprof.analysis.advice_data import Effort, Stage, rules
 from itlbprof.analysis.candidates import KINDS_OF_CODE
 from itlbprof.analysis.report import analyse
+from itlbprof.capture import runtimes
 from itlbprof.cli.main import SUBCOMMANDS, load_command
 from itlbprof.run.pages import CodeRegion
 from itlbprof.run.runtime import RUNTIME_TITLES, Runtime
@@ -138,15 +140,7 @@ def test_a_cleared_program_gets_no_remedy():
 
 
 def test_the_advice_files_use_only_known_words():
-    sources = files("itlbprof.analysis"), files("itlbprof.capture")
-    code = "".join(
-        (folder / name).read_text()
-        for folder, name in zip(
-            (sources[0], sources[0], sources[1]),
-            ("situation.py", "verdict.py", "runtimes.py"),
-            strict=True,
-        )
-    )
+    code = "".join(map(inspect.getsource, (situation, judgement, verdict, runtimes)))
     facts = {*re.findall(r'"([^"\s]+)"', code), *RUNTIME_TITLES}
     assert len({rule.key for rule in rules()}) == len(rules())
     for rule in rules():

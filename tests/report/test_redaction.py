@@ -1,6 +1,7 @@
 import gzip
+import json
 import socket
-import zipfile
+from pathlib import Path
 
 import pytest
 
@@ -45,8 +46,6 @@ def planted_run():
 
 
 def all_text(path):
-    if zipfile.is_zipfile(path):
-        return repr(read_run(path))
     content = path.read_bytes()
     return (gzip.decompress(content) if content[:2] == b"\x1f\x8b" else content).decode("latin-1")
 
@@ -77,6 +76,8 @@ def test_nothing_planted_is_in_any_output_of_a_live_run(tmp_path):
     command = [need("node"), "--perf-basic-prof", "--no-logfile-per-isolate", "--logfile=/dev/null"]
     arguments = ["-r", "--redact", "--", *command, script, "--key=plantedKey"]
     outputs = outputs_of(tmp_path / "plantedOutputs", *arguments)
+    for process in json.loads(outputs["json"])["target"]["processes"]:
+        Path(f"/tmp/perf-{process['pid']}.map").unlink(missing_ok=True)
     assert "spin spin.js" in outputs["folded"]
     for name, text in outputs.items():
         assert "planted" not in text, name

@@ -93,7 +93,7 @@ def test_an_unknown_cpu_clears_nothing():
 def test_code_on_huge_pages_leaves_little_to_win():
     verdict = verdict_of(RunBuilder().spread(2000, page_size=HUGE))
     assert "100% of the samples are on huge pages already" in verdict.headline
-    assert [each for each in verdict.advice if each.stage == "remedy"] == []
+    assert [each.key for each in verdict.advice] == ["count-stalls", "compare-with-small"]
 
 
 def test_an_idle_target_is_not_judged():

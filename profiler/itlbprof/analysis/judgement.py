@@ -31,10 +31,14 @@ class Judgement:
     reasons: list[str] = field(default_factory=list)
     stall_share: float | None = None
     worth_trying: bool = False  # whether a remedy is
+    cause: Literal["", "few-samples", "already-huge"] = ""  # of a doubt, for advice to act on
 
 
 _TOO_FEW_SAMPLES = Judgement(
-    "cannot_tell", "Cannot tell: there is no stall count, and too few samples.", "unavailable"
+    "cannot_tell",
+    "Cannot tell: there is no stall count, and too few samples.",
+    "unavailable",
+    cause="few-samples",
 )
 
 
@@ -149,7 +153,7 @@ def _by_footprint(findings: Findings) -> Judgement | None:
             f"Cannot tell without a stall count, but little is left to win: "
             f"{percent(profile.huge_share or 0, 0)} of the samples are on huge pages already."
         )
-        return Judgement("cannot_tell", headline, "unavailable")
+        return Judgement("cannot_tell", headline, "unavailable", cause="already-huge")
     level = 90 if small.pages[90] > reach.first_level else 99
     if reach.second_level and small.pages[level] > reach.second_level:
         holds = f"even this CPU's second-level TLB holds only {reach.second_level:,}"

@@ -111,7 +111,7 @@ def _is_scattered(findings: Findings) -> bool:
 
 
 def _facts(findings: Findings, runtime: Runtime, candidates: list[Candidate]) -> dict[str, bool]:
-    run, machine, footprint = findings.run, findings.run.machine, findings.footprint
+    run, machine = findings.run, findings.run.machine
     names = {metric.name for metric in findings.metrics.metrics if metric.requested}
     counted = bool(findings.values_of("itlb_stalls"))
     notable = [each for each in candidates if each.small_share >= _NOTABLE_SHARE]
@@ -119,7 +119,6 @@ def _facts(findings: Findings, runtime: Runtime, candidates: list[Candidate]) ->
         "running": run.target.kind in ("pids", "system", "cgroup"),
         "idle": findings.was_idle,
         "sampled": findings.profile is not None,
-        "few-samples": bool(footprint and footprint.coverages[0].undercounted),
         "simulated": findings.simulation is not None,
         "stalls-counted": counted,
         "stalls-sought": counted

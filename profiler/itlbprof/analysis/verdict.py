@@ -73,6 +73,8 @@ def _judged_facts(judgement: Judgement) -> Iterator[str]:
         yield "cleared"
     if judgement.worth_trying:
         yield "worth-trying"
+    if judgement.cause:
+        yield judgement.cause
 
 
 def reach_verdict(findings: Findings) -> Verdict:
