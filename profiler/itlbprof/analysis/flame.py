@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from array import array
 from bisect import bisect_right
@@ -73,7 +74,7 @@ def _rounded_periods(periods: Sequence[int]) -> Periods:
     low = max(1, min(distinct))
     step = (max(distinct) / low) ** (1 / (_PERIOD_LEVELS - 1))
     values = [low * step**level for level in range(_PERIOD_LEVELS)]
-    edges = [round(value * step**0.5) for value in values[:-1]]
+    edges = [math.ceil(value * step**0.5) for value in values[:-1]]
     return Periods(bytes(map(bisect_right, repeat(edges), periods)), values, step**0.5 - 1)
 
 
@@ -90,7 +91,9 @@ def flame_of(profile: Profile, samples: Samples, budget: Budget) -> Flame:
     name_codes = [codes.code(Frame(name or "[no name]", "", "thread"), name) for name in names]
     # One integer for a thread's name and a stack: pairs would cost twice the time.
     offsets = [names[thread.name] * len(stacks) for thread in samples.threads]
-    keys = array("Q", map(add, map(offsets.__getitem__, profile.threads), profile.stacks))
+    keys = profile.stacks
+    if any(offsets[thread] for thread in set(profile.threads)):
+        keys = array("Q", map(add, map(offsets.__getitem__, profile.threads), keys))
     found = tally(keys, profile.periods)
     paths = [
         name_codes[name] + _path(stacks[stack], function_codes)
@@ -100,7 +103,7 @@ def flame_of(profile: Profile, samples: Samples, budget: Budget) -> Flame:
     leaf_of = dict(zip(found.samples, tree.leaves, strict=True))
     return Flame(
         tree,
-        array("H", map(leaf_of.__getitem__, keys)),
+        array("H", [leaf_of[key] for key in keys]),
         _rounded_periods(profile.periods),
         _pruned_samples(tree, found.samples.values()),
     )

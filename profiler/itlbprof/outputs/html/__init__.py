@@ -36,6 +36,7 @@ def _environment() -> Environment:
         loader=FunctionLoader(lambda name: (_TEMPLATES / name).read_text("utf-8")),
         autoescape=True,
         undefined=StrictUndefined,
+        optimized=False,  # it costs more to compile than it saves in one rendering
         trim_blocks=True,
         lstrip_blocks=True,
         finalize=lambda value: wording.printable(value) if type(value) is str else value,

@@ -8,6 +8,7 @@ from itlbprof import wording
 from itlbprof.outputs.document import Axis, Line, Plot, ValueKind
 
 _MOST_STEPS = 5
+_TINY, _VAST = 1e-100, 1e100  # beyond them, an axis's arithmetic could overflow
 _MOST_DOTS = 48
 _MOST_POINTS = 1200
 _MULTIPLES = ((1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k"))
@@ -46,12 +47,12 @@ class Scale:
 
 
 def _is_drawable(value: float | None, logarithmic: bool) -> bool:
-    return value is not None and math.isfinite(value) and (value > 0 or not logarithmic)
+    return value is not None and (_TINY if logarithmic else -_VAST) < value < _VAST
 
 
 def _even_steps(low: float, high: float) -> list[float]:
-    if math.isclose(low, high):
-        margin = abs(low) / 20
+    if math.isclose(low, high, abs_tol=_TINY):
+        margin = abs(low) / 20 if abs(low) > _TINY else 0
         low, high = low - margin, high + (margin or 1)
     rough = (high - low) / _MOST_STEPS
     power = 10.0 ** math.floor(math.log10(rough))
