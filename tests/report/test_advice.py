@@ -107,6 +107,15 @@ def test_the_process_whose_code_can_move_is_the_one_advised_on():
     assert advice_of(builder)["remap-running"].commands[0].endswith("-p 100")
 
 
+def test_the_runs_own_load_and_score_are_filled_in():
+    proven, unproven = stalled(), RunBuilder().spread(2000)
+    for builder in (proven, unproven):
+        builder.run.target.load, builder.run.score_pattern = ["wrk", "a b"], r"(\d+)"
+    expected = ["--score", r"(\d+)", "-e", "wrk 'a b'"]
+    assert shlex.split(advice_of(proven)["prove-by-comparison"].commands[0])[-4:] == expected
+    assert "wrk 'a b'" in shlex.split(advice_of(unproven)["experiment-on-server"].commands[0])
+
+
 def test_perfs_timer_is_not_taken_for_the_program():
     builder = RunBuilder(target=Target(command=["sleep", "20"], source="perf.data")).stalls(10)
     assert advice_of(builder)["remap-at-start"].commands[0].endswith("-- PROGRAM ARGUMENTS")
@@ -153,6 +162,7 @@ def test_the_advice_files_use_only_known_words():
 
 def test_our_own_commands_in_the_advice_parse():
     words = {"pid": "1", "command": "app x", "target": "-- app x"}
+    words |= {"load": "--score x --load y", "under_load": ""}
     words["libraries"] = " --library libx.so --dlopen"
     commands = [line for rule in rules() for line in rule.commands if "measure-perf-metric" in line]
     assert len(commands) > 10

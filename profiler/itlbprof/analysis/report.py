@@ -21,10 +21,12 @@ class Report(Findings):
 def _doubts(findings: Findings) -> Iterator[Notice]:
     footprint = findings.footprint
     if footprint and 90 in footprint.coverages[0].undercounted:
+        run = findings.run
+        longer = "Record for longer (-t)" if run.fixed_window else "Give the program more work"
         yield Notice(
             "few_samples",
-            f"With only {plural(footprint.samples, 'sample')}, the footprint is too low. Record "
-            "for longer (-t) or more often (-F).",
+            f"With only {plural(footprint.samples, 'sample')}, the footprint is undercounted. "
+            f"{longer}, or sample more often (-F).",
         )
 
 

@@ -1,6 +1,7 @@
 """What advice depends on, as named facts, shares of the code, and words for its commands."""
 
 import re
+import shlex
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from posixpath import basename
@@ -69,6 +70,15 @@ def _target_flags(target: Target, command: str) -> str:
     return "-p " + (",".join(map(str, target.pids)) or "PID")
 
 
+def _load_flags(run: Run, flag: str) -> str:
+    """The run's own load and score, where it had them."""
+    load = run.target.load
+    if not load or REDACTED in load:
+        return f"{flag} 'LOAD'"
+    score = ["--score", run.score_pattern] if run.score_pattern else []
+    return shell_line([*score, flag, shlex.join(load)])
+
+
 def _library_flags(candidates: list[Candidate], runtime: Runtime) -> str:
     libraries = [each for each in candidates if each.is_library and each.kind == "file"]
     names = [each.name for each in libraries if each.movable_share >= _NOTABLE_SHARE]
@@ -93,6 +103,8 @@ def _words(
         "arguments": arguments,
         "target": _target_flags(target, command),
         "pid": pid,
+        "load": _load_flags(findings.run, "--load"),
+        "under_load": _load_flags(findings.run, "-e") if target.load else "",
         "libraries": _library_flags(candidates, runtime),
         "huge_page": page_label(findings.backing.sizes.huge),
         "huge_bytes": str(findings.backing.sizes.huge),
