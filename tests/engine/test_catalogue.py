@@ -136,6 +136,11 @@ def test_a_metrics_file(tmp_path, heading, encoding):
     assert load_user_metrics([str(tmp_path / "m.toml")], [" b = 1"]) == expected
 
 
+def test_a_pasted_metrics_file(tmp_path):
+    (tmp_path / "m.toml").write_text('```toml\n[a]\nformula\xa0=\xa0"1"\n```\n', "utf-8")
+    assert load_user_metrics([str(tmp_path / "m.toml")], []) == [UserMetric("a", "1")]
+
+
 @pytest.mark.parametrize(
     ("text", "complaint"),
     [

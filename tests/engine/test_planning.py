@@ -145,9 +145,12 @@ def test_an_unknown_cpu_takes_perfs_names_and_then_generic_events():
 def test_libpfm_encodes_what_the_tables_lack():
     if not libpfm.is_installed():
         pytest.skip("libpfm4 is not installed")
-    own = [UserMetric("m", "BACLEARS:ANY/icache_64b.iftag_miss:u")]
-    selector = plan_of(["ipc"], own=own).selectors[0]
-    assert "cpu/event=0xe6,umask=0x1,name=BACLEARS_ANY/" in selector
+    own = [UserMetric("m", "BACLEARS:ANY:e=1:c=2/icache_64b.iftag_miss:u")]
+    plan = plan_of(["ipc"], own=own)
+    selector = plan.selectors[0]
+    counts = dict.fromkeys(members(selector), 4)
+    assert metrics_of(counts, "skylake", user_metrics=own)["m"].value == 1
+    assert "cpu/event=0xe6,umask=0x1,edge=0x1,cmask=0x2,name=baclears_any_c2_e1/" in selector
     assert "cpu/event=0x83,umask=0x2,name=icache_64b.iftag_miss:u/u" in selector
 
 
@@ -180,9 +183,10 @@ def test_the_event_to_sample(cpu_id, wanted, first, meaning, precise):
     choices = sampled(cpu_id, wanted)
     best, (before_last, last) = choices[0], choices[-2:]
     assert first in best.selectors[0]
-    assert (best.meaning, best.precise) == (meaning, precise)
+    assert best.selectors[0].endswith("/pp") == precise
     assert bool(best.warnings) == (meaning != (wanted or "stall"))
-    assert (before_last.meaning, last.selectors, last.meaning) == ("cycles", ["cpu-clock"], "time")
+    assert "name=cycles/" in before_last.selectors[0]
+    assert last.selectors == ["cpu-clock"]
 
 
 def test_each_core_type_samples_its_own_event():
@@ -194,7 +198,6 @@ def test_each_core_type_samples_its_own_event():
 def test_a_named_event_has_no_fallback():
     (choice,) = sampled(SKYLAKE, "frontend_retired.itlb_miss:pp", user_only=True)
     assert choice.selectors[0].endswith("name=frontend_retired.itlb_miss/ppu")
-    assert (choice.meaning, choice.precise) == ("miss", True)
     assert [each.selectors for each in sampled(SKYLAKE, "page-faults")] == [["page-faults"]]
 
 

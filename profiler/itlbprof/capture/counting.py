@@ -14,7 +14,7 @@ from itlbprof.engine.openings import Opening, Unit, group_selector, needed_event
 from itlbprof.engine.scheduling import budget_of, pack
 from itlbprof.engine.selection import select_metrics
 from itlbprof.perf.executable import Perf
-from itlbprof.perf.trial import Outcome, try_events
+from itlbprof.perf.trial import OPENED, Outcome, try_events
 from itlbprof.run.counts import Count, Counting, CountStatus, Interval, UserMetric
 from itlbprof.run.machine import Machine
 from itlbprof.run.notice import Notice
@@ -80,7 +80,7 @@ class _CorePlanner:
     def __init__(self, perf: Perf, machine: Machine, core: Core, plan: CountingPlan) -> None:
         self._perf, self._machine, self._core, self._plan = perf, machine, core, plan
         self._cpus = _cpus_of(core.pmu)
-        self.outcomes: dict[Opening, Outcome] = {}
+        self._outcomes: dict[Opening, Outcome] = {}
 
     def _ways(self, name: str) -> list[Opening]:
         return [in_scope(each, self._plan.user_only) for each in openings_for(self._core, name)]
@@ -90,9 +90,9 @@ class _CorePlanner:
 
     def _tried(self, name: str) -> Opening | None:
         for opening in self._ways(name):
-            if opening not in self.outcomes:
-                self.outcomes[opening] = try_events(self._perf, [opening.selector], self._cpus)
-            if self.outcomes[opening] in ("counted", "not_counted"):
+            if opening not in self._outcomes:
+                self._outcomes[opening] = try_events(self._perf, [opening.selector], self._cpus)
+            if self._outcomes[opening] in OPENED:
                 return opening
         return None
 
@@ -118,11 +118,10 @@ class _CorePlanner:
         return others
 
     def _note_refusals(self) -> None:
-        opened = [
-            each for each, seen in self.outcomes.items() if seen in ("counted", "not_counted")
-        ]
+        opened = [each for each, outcome in self._outcomes.items() if outcome in OPENED]
         served = {opening.role for opening in opened}
-        for opening, outcome in self.outcomes.items():
+        for opening, outcome in self._outcomes.items():
+            # Without a table most names are guesses, and a wrong one is not worth a line.
             guessed = not self._core.has_table and opening.role
             if opening in opened or (guessed and (outcome == "unknown" or opening.role in served)):
                 continue
@@ -162,15 +161,12 @@ def _add_other_events(plan: CountingPlan, perf: Perf, names: Sequence[str]) -> N
         spellings.setdefault(parse_event(name), name)
     for name in spellings.values():
         opening = in_scope(Opening(name, name), plan.user_only)
-        outcome = (
-            "counted" if parse_event(name).is_software else try_events(perf, [opening.selector])
-        )
-        if outcome in ("counted", "not_counted"):
+        always_there = parse_event(name).is_software
+        if always_there or (outcome := try_events(perf, [opening.selector])) in OPENED:
             plan.groups.append((opening,))
         else:
-            plan.unopened.append(
-                Count(name, None, "denied" if outcome == "denied" else "not_supported")
-            )
+            status: CountStatus = "denied" if outcome == "denied" else "not_supported"
+            plan.unopened.append(Count(name, None, status))
 
 
 def plan_counting(

@@ -1,5 +1,6 @@
 """Finds a way to open each event on one core type of this machine."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -47,7 +48,8 @@ def _from_libpfm(core: Core, name: str) -> Event | None:
     if code is None:
         return None
     x86 = core.pmu.startswith("cpu") and not core.name.startswith("power")
-    return Event(name, libpfm.perf_terms(code, x86))
+    printed = name if re.fullmatch(r"[\w.]+", name) else parse_event(name).key
+    return Event(printed, libpfm.perf_terms(code, x86))
 
 
 def openings_for(core: Core, name: str) -> list[Opening]:

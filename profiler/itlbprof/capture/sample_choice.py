@@ -15,7 +15,6 @@ from itlbprof.perf.executable import Perf
 from itlbprof.perf.trial import try_events
 from itlbprof.run.machine import Machine
 from itlbprof.run.notice import Notice
-from itlbprof.run.samples import SampleMeaning
 
 # Roles, best first. A precise event comes twice: most guests can sample it only with skid.
 _WALK = (("retired_walk", True), ("walk_all", False), ("cycles", False))
@@ -39,8 +38,6 @@ _PLURALS = {
 @dataclass(frozen=True)
 class SampleChoice:
     selectors: list[str]  # one for each core type
-    meaning: SampleMeaning  # of the first; `sample_meaning` knows each one's
-    precise: bool = False
     warnings: list[Notice] = field(default_factory=list)
 
 
@@ -68,8 +65,6 @@ def _choice(options: Sequence[_Option], wanted: str, machine: Machine) -> Sample
     meanings = [sample_meaning(option.opening.name, machine) for option in options]
     return SampleChoice(
         [with_modifiers(each.opening.selector, "pp" * each.precise) for each in options],
-        meanings[0],
-        all(option.precise for option in options),
         [
             _substitution(wanted, meaning, f"on {core.pmu}" if len(cores) > 1 else "here")
             for meaning, core in zip(meanings, cores, strict=True)
@@ -80,7 +75,6 @@ def _choice(options: Sequence[_Option], wanted: str, machine: Machine) -> Sample
 
 def _named(machine: Machine, event: str, user_only: bool) -> list[SampleChoice]:
     """A plain name may be one that only our tables or libpfm4 know. The rest is perf's syntax."""
-    meaning = sample_meaning(event, machine)
     name, colon, modifiers = event.rpartition(":")
     if not (colon and re.fullmatch(r"[ukhGHpP]+", modifiers)):
         name, modifiers = event, ""
@@ -91,11 +85,7 @@ def _named(machine: Machine, event: str, user_only: bool) -> list[SampleChoice]:
     if user_only and not parse_event(event).scope:
         modifiers += "u"
     selectors = [with_modifiers(opening.selector, modifiers) for opening in openings]
-    return [
-        SampleChoice(
-            selectors, meaning, bool(re.search(r"[/:][ukhGH]*[pP][ukhGHpP]*$", selectors[0]))
-        )
-    ]
+    return [SampleChoice(selectors)]
 
 
 def _default(metric_names: Sequence[str]) -> str:
@@ -120,4 +110,4 @@ def sample_choices(
     # Without counters and unasked, the metric's own line has said why.
     warnings = [_substitution(kind, "time", "here")] if wanted or cores else []
     timer = with_modifiers("cpu-clock", "u" * user_only)
-    return [*choices, SampleChoice([timer], "time", False, warnings)]
+    return [*choices, SampleChoice([timer], warnings)]

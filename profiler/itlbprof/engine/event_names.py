@@ -114,7 +114,7 @@ def _split_pmu(text: str) -> tuple[str, str, str]:
 
 
 def _key(name: str) -> str:
-    key = re.sub(r"[-.:]", "_", name.rpartition("::")[2].lower())
+    key = re.sub(r"[-.:]", "_", name.rpartition("::")[2].lower().replace("=", ""))
     return _SYNONYMS.get(key, key)
 
 

@@ -19,7 +19,7 @@ _TYPE_NAMES = {str: "text in quotes", list: "a list", dict: "a table", bool: "tr
 
 
 def nearest(name: str, known: Iterable[str]) -> str:
-    """ "; did you mean X?", or nothing."""
+    """A suggestion to end a message with, or nothing."""
     by_lower_case = {each.lower(): each for each in known}
     close = difflib.get_close_matches(name.lower()[:200], by_lower_case, 1, 0.5)
     return f"; did you mean {by_lower_case[close[0]]}?" if close else ""

@@ -81,7 +81,9 @@ def _entries(document: dict[str, object]) -> list[tuple[str, object]]:
 
 
 def _from_file(path: str) -> list[UserMetric]:
-    document = parse_toml(read_text_input(Path(path), limits.MIB), path)
+    text = read_text_input(Path(path), limits.MIB)
+    # As pasted from a page or a ticket: with no-break spaces, or inside a code fence.
+    document = parse_toml(re.sub(r"(?m)^```\w*$", "", text.replace("\xa0", " ")), path)
     metrics = []
     for name, table in _entries(document):
         required = ("formula",) if name else ("formula", "name")

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Literal
 
 from itlbprof.errors import InputError
+from itlbprof.perf import trial_workload
 from itlbprof.perf.executable import Perf
 from itlbprof.perf.stat_output import parse_stat
 from itlbprof.run.counts import CountStatus
@@ -14,20 +15,9 @@ from itlbprof.run.counts import CountStatus
 log = logging.getLogger(__name__)
 
 Outcome = CountStatus | Literal["unknown"]  # "unknown": perf could not parse the event
+OPENED = ("counted", "not_counted")
 
 _TURN_S = 0.012  # the kernel rotates groups once a tick, which is at most 10 ms
-_NOT_PINNED = "not pinned"
-_WORKLOAD = f"""
-import os, sys, time
-try:
-    if cpus := list(map(int, sys.argv[2:])):
-        os.sched_setaffinity(0, cpus)
-except OSError:
-    print("{_NOT_PINNED}")
-end = time.process_time() + float(sys.argv[1])
-while time.process_time() < end:
-    pass
-"""
 
 
 def _refusal(complaint: str) -> Outcome:
@@ -38,10 +28,10 @@ def _refusal(complaint: str) -> Outcome:
 
 
 def try_events(perf: Perf, selectors: Sequence[str], cpus: Sequence[int] = ()) -> Outcome:
-    """ "counted" if all of them were. `cpus` are those of one core type of a hybrid CPU."""
+    """The worst outcome among them. `cpus` are those of one core type of a hybrid CPU."""
     seconds = _TURN_S * len(selectors) if len(selectors) > 1 or cpus else 0
     events = [word for selector in selectors for word in ("-e", selector)]
-    workload = [sys.executable, "-I", "-S", "-c", _WORKLOAD, str(seconds), *map(str, cpus)]
+    workload = [sys.executable, "-I", "-S", trial_workload.__file__, str(seconds), *map(str, cpus)]
     done = perf.run("stat", "-x;", *events, "--", *workload)
     log.debug("%s", done.stderr.rstrip())
     if done.returncode != 0:
@@ -50,7 +40,9 @@ def try_events(perf: Perf, selectors: Sequence[str], cpus: Sequence[int] = ()) -
         statuses = {count.status for count in parse_stat(done.stderr, "perf", ";").counting.counts}
     except InputError:
         return _refusal(done.stderr)
-    if _NOT_PINNED in done.stdout:  # then a group of the other core type had no chance
+    if (
+        trial_workload.NOT_PINNED in done.stdout
+    ):  # then a group of the other core type had no chance
         statuses.discard("not_counted")
     if "not_supported" in statuses:
         return "not_supported"

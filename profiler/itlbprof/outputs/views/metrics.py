@@ -6,6 +6,7 @@ from string import ascii_lowercase
 from typing import Any
 
 from itlbprof.analysis.metrics import Metric, MetricsReport
+from itlbprof.engine.definitions import DEFAULT_METRIC
 from itlbprof.outputs.document import Block, Column, Section, Table, Text, Value, Verbatim
 from itlbprof.run.counts import Count
 
@@ -35,12 +36,19 @@ def iodlr_lines(metric: Metric, first_core: bool) -> Iterator[str]:
     yield f"{label}{suffix}={_plain_number(metric.value)}"
 
 
-def _by_reason(metrics: Sequence[Metric]) -> dict[str, str]:
-    labels: dict[str, list[str]] = {}
+def _by_reason(metrics: Sequence[Metric]) -> dict[str, list[Metric]]:
+    grouped: dict[str, list[Metric]] = {}
     for metric in metrics:
         if metric.reason:
-            labels.setdefault(metric.reason, []).append(metric.label)
-    return {reason: ", ".join(names) for reason, names in labels.items()}
+            grouped.setdefault(metric.reason, []).append(metric)
+    return grouped
+
+
+def _unavailable_line(metrics: Sequence[Metric], reason: str) -> str:
+    stalls = ", ".join(each.label for each in metrics if each.name == DEFAULT_METRIC)
+    subjects = [f"The stall share ({stalls})"] if stalls else []
+    subjects += [each.label for each in metrics if each.name != DEFAULT_METRIC]
+    return f"{', '.join(subjects)} {'are' if subjects[1:] else 'is'} unavailable: {reason}."
 
 
 def _row(metric: Metric) -> list[Value]:
@@ -58,10 +66,10 @@ def _metric_blocks(metrics: Sequence[Metric]) -> Iterator[Block]:
         columns = [Column("Metric"), Column("Value", "number")]
         columns += [Column("Unit"), Column("Evidence"), Column("Note")]
         yield Table("metrics", columns, [_row(metric) for metric in valued])
-    for reason, labels in _by_reason(valued).items():
-        yield Text(f"{labels}: {reason}.", "muted")
-    for reason, labels in _by_reason([each for each in metrics if each.value is None]).items():
-        yield Text(f"{labels}: unavailable, as {reason}.", "unsure")
+    for reason, alike in _by_reason(valued).items():
+        yield Text(f"{', '.join(each.label for each in alike)}: {reason}.", "muted")
+    for reason, alike in _by_reason([each for each in metrics if each.value is None]).items():
+        yield Text(_unavailable_line(alike, reason), "unsure")
 
 
 def _iodlr_section(metrics: Sequence[Metric]) -> Iterator[Section]:
@@ -81,7 +89,7 @@ def _series_section(report: MetricsReport) -> Iterator[Section]:
     if series and len(report.interval_ends_s) > 1:
         rows = list(zip(report.interval_ends_s, *series, strict=True))
         table = Table("intervals", [Column("Time (s)", "number"), *columns], rows, _BRIEF_INTERVALS)
-        yield Section("intervals", "By interval", [table])
+        yield Section("intervals", "By interval", [table], detail=not report.leads_with_counts)
 
 
 def _count_row(count: Count) -> list[Value]:
