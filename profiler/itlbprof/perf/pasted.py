@@ -11,6 +11,7 @@ _REPAIRS = {
     **dict.fromkeys(("\u200b", "\u200e", "\u200f", "**", "{code}", "{noformat}"), ""),
     **dict.fromkeys(("<pre>", "</pre>", "<code>", "</code>", "<br>"), ""),
     **dict.fromkeys(("\u201c", "\u201d", "&quot;"), '"'),
+    **dict(zip(map(chr, range(0xFF0C, 0xFF1A)), ",-./0123456789", strict=True)),  # full width
     "\udc92": "'",
     "&lt;": "<",
     "&gt;": ">",

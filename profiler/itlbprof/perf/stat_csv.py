@@ -14,6 +14,7 @@ from itertools import islice
 from itlbprof.perf.stat_rows import (
     CPU_SET,
     NO_VALUE,
+    TIME,
     UNIT,
     Row,
     could_be_row,
@@ -23,6 +24,7 @@ from itlbprof.perf.stat_rows import (
 
 _USUAL_SEPARATORS = (",", ";", "\t", "|", " ")
 _UNQUOTED = "\x1f"  # stands between the fields of a line that a spreadsheet has quoted
+_EXPONENT = r"(?:[eE][-+]?\d\d?)?"  # perf never prints one, but spreadsheets do
 _LINES_TRIED = 200
 # The running time and its percentage, with the same text before each.
 _RUNNING_FIELDS = re.compile(r"(\D{1,16}?)\d+\1\d{1,3}[.,]\d\d(?:\1|\s*$)")
@@ -43,13 +45,13 @@ def find_separator(lines: Sequence[str]) -> str:
 def csv_rows(lines: Sequence[str], separator: str) -> Iterator[Row]:
     for number, line in enumerate(lines, 1):
         if could_be_row(line) and (match := _match(line.strip(), separator)):
-            yield _row(number, match)
+            yield _row(number, match, separator)
 
 
 def _match(line: str, separator: str) -> re.Match[str] | None:
     if '"' in line and len(separator) == 1 and separator != '"':
         fields = next(csv.reader([line.replace("\0", "")], delimiter=separator))
-        if match := _row_pattern(_UNQUOTED).fullmatch(_UNQUOTED.join(fields)):
+        if match := _row_pattern(_UNQUOTED).fullmatch(_UNQUOTED.join(map(str.strip, fields))):
             return match
     if separator.isspace() and separator != "\t":
         line, separator = " ".join(line.split()), " "
@@ -62,12 +64,13 @@ def _row_pattern(separator: str) -> re.Pattern[str]:
     then = " " if separator == " " else f" *{bare} *"
     other = f"(?:(?!{bare}).)"
     if separator.strip() == ",":
-        time, percent = r"\d+\.\d+", r"\d+(?:\.\d+|,\d\d)?"
-        count = r"\d+(?:\.\d+(?:[eE][-+]?\d+)?|,\d\d|,\d{6})?"
+        time, percent = r"\d+\.\d+", rf"\d+(?:\.\d+{_EXPONENT}|,\d\d)?"
+        nanoseconds = rf"\d{{1,20}}(?:\.\d+{_EXPONENT})?"
+        count = rf"\d+(?:\.\d+{_EXPONENT}|,\d\d|,\d{{6}})?"
     else:
-        time, percent = r"\d+[.,]\d+", r"\d+(?:[.,]\d+)?"
+        time, percent = r"\d+[.,]\d+", rf"\d+(?:[.,]\d+{_EXPONENT})?"
         grouping = "" if separator == " " else r"| \d{3}"
-        count = rf"\d+(?:[.,'\u2019]\d+{grouping})*(?:[eE][-+]?\d+)?"
+        count = nanoseconds = rf"\d{{1,40}}(?:[.,'\u2019]\d{{1,20}}{grouping}){{0,8}}{_EXPONENT}"
     # Pasting turns tabs into spaces, which lose the empty unit of most events.
     unit = UNIT if separator == " " else rf"(?!\d){other}{{0,16}}?"
     if separator in "-:/._=":
@@ -78,25 +81,31 @@ def _row_pattern(separator: str) -> re.Pattern[str]:
     return re.compile(
         rf"(?:(?:(?P<time>{time})|summary){then})?"
         rf"(?:(?P<place>CPU\d+|(?P<set>{CPU_SET})|\S.{{0,63}}?-\d+){then}(?(set)(?:\d+{then})?))??"
-        rf"(?P<value>{NO_VALUE}|{count}){then}(?:(?P<unit>{unit}){then})?"
+        rf"(?!{TIME})(?P<value>{NO_VALUE}|{count}){then}(?:(?P<unit>{unit}){then})?"
         rf"(?P<event>{event})(?: \(msec\))?"
         rf"(?:{cgroup}(?:{then}(?P<noise>{percent})%)?"
-        rf"{then}(?P<running_ns>\d{{1,20}}){then}(?P<running>{percent})(?:{then}.*)?"
-        rf"|(?:{then}(?P<last_noise>{percent})%)?(?:{bare})*)"  # before Linux 4.1
+        rf"{then}(?P<running_ns>{nanoseconds}){then}(?P<running>{percent})(?:{then}.*)?"
+        rf"|(?:{then}(?P<last_noise>{percent})%)?(?: *{bare})*)"  # before Linux 4.1
     )
 
 
-def _row(number: int, match: re.Match[str]) -> Row:
+def _whole_number(text: str) -> int:
+    if re.fullmatch(r"\d+(?:[.,]\d\d?|[.,]\d+[eE].+)?", text):
+        return int(plain_number(text))
+    return int(re.sub(r"\D", "", text))
+
+
+def _row(number: int, match: re.Match[str], separator: str) -> Row:
     noise, running = match["noise"] or match["last_noise"], match["running"]
     return Row(
         line=number,
         value=match["value"],
-        event=match["event"],
+        event=match["event"].replace(_UNQUOTED, separator),
         unit=match["unit"] or "",
         time_s=plain_number(match["time"]) if match["time"] else None,
         place=match["place"] or "",
         cgroup=match["cgroup"] or "",
-        running_ns=int(match["running_ns"]) if running else None,
+        running_ns=_whole_number(match["running_ns"]) if running else None,
         running_share=plain_number(running) / 100 if running else None,
         relative_error=plain_number(noise) / 100 if noise else None,
         decimal_mark=mark_of(running or ""),

@@ -8,7 +8,7 @@ from itlbprof.errors import InputError
 from itlbprof.perf.pasted import repaired, unquoted
 from itlbprof.perf.stat_hybrid import name_core_types
 from itlbprof.perf.stat_numbers import read_values
-from itlbprof.perf.stat_rows import could_be_row, looks_like_event, mark_of, plain_number
+from itlbprof.perf.stat_rows import mark_of, plain_number
 from itlbprof.perf.stat_runs import HEADER, PrintedRun, find_runs
 from itlbprof.perf.stat_totals import WALL_CLOCK, total_counts
 from itlbprof.run.counts import Counting
@@ -72,14 +72,22 @@ def _read_run(run: PrintedRun, source: str) -> StatOutput:
         output.elapsed_s = plain_number(run.footer["seconds"])
         output.elapsed_relative_error = _elapsed_error(run.footer)
     else:
-        wall_ns = next((c.value for c in counting.counts if c.event.startswith(WALL_CLOCK)), None)
-        output.elapsed_s = wall_ns / 1e9 if wall_ns else None
+        output.elapsed_s = _wall_clock_s(counting)
     if repeats := _REPEATS.search(run.header):
         counting.repeats = int(repeats[1])
     if run.header and (subject := _SUBJECT.fullmatch(run.header)):
         output.attached = bool(subject[1] or _NOT_A_COMMAND.fullmatch(subject[2]))
         output.command = [] if output.attached else subject[2].split()
     return output
+
+
+def _wall_clock_s(counting: Counting) -> float | None:
+    """Some versions leave intervals of it uncounted."""
+    for position, count in enumerate(counting.counts):
+        if count.event.startswith(WALL_CLOCK) and count.value:
+            gaps = any(each.values[position] is None for each in counting.intervals)
+            return None if gaps else count.value / 1e9
+    return None
 
 
 def _elapsed_error(footer: re.Match[str]) -> float | None:
@@ -99,7 +107,7 @@ def _doubts(runs: Sequence[PrintedRun], lines: Sequence[str], source: str) -> It
         )
     if not run.rows:
         yield Notice("no_counts", f"{source} has a time but no counts, as with --metric-only.")
-    if unread := _unread_lines(run, lines):
+    if unread := run.unread:
         yield Notice(
             "unread_lines",
             f"{source}: {plural(len(unread), 'line')} with an event's name could not be read as a "
@@ -117,23 +125,6 @@ def _doubts(runs: Sequence[PrintedRun], lines: Sequence[str], source: str) -> It
             f"{source} begins or ends in the middle of an interval, so its totals cover unequal "
             "times. Remove the incomplete interval for exact ratios.",
         )
-
-
-def _unread_lines(run: PrintedRun, lines: Sequence[str]) -> list[int]:
-    if not run.rows or run.has_intervals:
-        return []
-    read = {row.line for row in run.rows}
-    first = run.first_line + 1 if run.header else run.rows[0].line
-    return [
-        number
-        for number in range(first, run.last_line)
-        if number not in read and _resembles_row(lines[number - 1])
-    ]
-
-
-def _resembles_row(line: str) -> bool:
-    head = line.partition("#")[0].strip()
-    return could_be_row(head) and head[0].isdecimal() and looks_like_event(head)
 
 
 def _is_cut_inside_an_interval(run: PrintedRun) -> bool:

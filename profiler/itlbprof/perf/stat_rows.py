@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 
 NO_VALUE = r"<not (?:counted|supported)>"
+TIME = r"\d{1,10}\.\d{9}"  # an interval's end, with a point in every locale
 # A core, die, cluster, cache, socket or node. perf follows it with its number of CPUs.
 CPU_SET = r"(?:S\d+(?:-(?:D|CLS|C|L|ID)-?\d+)*|N\d+)"
 UNIT = r"(?:[mnu]?sec|[mnu]s|Joules|Watts|[KMG]i?B|[Bb]ytes|[MG]Hz|'?C|rpm|mWs|[AVW])"

@@ -11,7 +11,10 @@ from itlbprof.perf.stat_rows import Row, could_be_row, looks_like_event
 from itlbprof.perf.stat_text import text_rows
 
 HEADER = "Performance counter stats for "
+_LONGEST_HEADER_LINES = 10
 _STARTED = "# started on "
+_ROW_START = re.compile(r'"? *(?:\d|<not |CPU\d|[SN]\d)')
+_METRIC_ONLY = re.compile(r'([^\w\s]|\t)\1\1|(?:""\W){3}|Topdown|<not counted>$')
 _DECIMAL = r"\d{1,12}(?:[.,\u066b]\d+)?"
 _FOOTER = re.compile(
     rf"(?<![\d.,])(?P<seconds>{_DECIMAL})(?:\s+\+-\s+(?P<error>{_DECIMAL}))?\s+seconds time elapsed"
@@ -24,8 +27,8 @@ class PrintedRun:
     first_line: int
     header: str = ""  # what follows HEADER
     footer: re.Match[str] | None = None
-    last_line: int = 0
     rows: list[Row] = field(default_factory=list)
+    unread: list[int] = field(default_factory=list)  # lines that may be damaged rows
 
     @property
     def has_intervals(self) -> bool:
@@ -39,10 +42,18 @@ class PrintedRun:
 def find_runs(lines: Sequence[str], separator: str | None) -> list[PrintedRun]:
     rows = list(csv_rows(lines, separator)) if separator else _rows_of_any_format(lines)
     runs = list(_split(lines, rows))
-    for run in runs:
+    read = {row.line for row in rows}
+    for run, end in zip(runs, [*(run.first_line for run in runs[1:]), len(lines) + 1], strict=True):
+        others = (number for number in range(run.first_line, end) if number not in read)
+        run.unread = [number for number in others if _resembles_row(lines[number - 1])]
         run.rows = _without_program_output(run)
     runs = _without_summaries([run for run in runs if run.rows or (run.header and run.footer)])
     return [run for run in runs if run.is_certain] or runs
+
+
+def _resembles_row(line: str) -> bool:
+    head = line.partition("#")[0].strip()
+    return bool(_ROW_START.match(head) and looks_like_event(head) and not _METRIC_ONLY.search(head))
 
 
 def _rows_of_any_format(lines: Sequence[str]) -> list[Row]:
@@ -76,15 +87,25 @@ def _split(lines: Sequence[str], rows: Sequence[Row]) -> Iterator[PrintedRun]:
                     run = PrintedRun(number)
                 latest = item.time_s
             run.rows.append(item)
-            run.last_line = number
         elif HEADER in item or _STARTED in item:
             yield run
-            run, latest = PrintedRun(number, item.partition(HEADER)[2].strip()), 0.0
+            run, latest = PrintedRun(number, _header_at(lines, number)), 0.0
         elif could_be_row(item) and (footer := _FOOTER.search(item)):
-            run.footer, run.last_line = footer, number
+            run.footer = footer
             yield run
             run, latest = PrintedRun(number + 1), 0.0
     yield run
+
+
+def _header_at(lines: Sequence[str], number: int) -> str:
+    """A mailer, or the command's own newlines, may spread it over several lines."""
+    parts = [lines[number - 1].partition(HEADER)[2].strip()]
+    if parts[0] and not parts[0].endswith(":"):
+        for line in lines[number : number + _LONGEST_HEADER_LINES]:
+            parts.append(line.strip())
+            if line.endswith(("':", "):")) and HEADER not in line:
+                return " ".join(parts)
+    return parts[0]
 
 
 def _without_program_output(run: PrintedRun) -> list[Row]:

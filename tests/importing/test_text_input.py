@@ -1,0 +1,84 @@
+"""Text reads alike however it was saved, and within bounds."""
+
+import gzip
+import io
+import lzma
+
+import pytest
+
+from itlbprof import limits
+from itlbprof.errors import InputError, LimitError
+from itlbprof.text_input import decode_text, read_text_input, text_lines
+from tests.support.commands import tool_json
+
+TEXT = "  1\u202f234 cycles\n\n  5 iTLB-loads\n"
+SAVED = {
+    "BOM": TEXT.encode("utf-8-sig"),
+    "UTF-16": TEXT.encode("utf-16"),
+    "UTF-16 without a BOM": TEXT.encode("utf-16-le"),
+    "UTF-16, big-endian": TEXT.encode("utf-16-be"),
+    "UTF-32": TEXT.encode("utf-32"),
+    "CRLF": TEXT.replace("\n", "\r\n").encode(),
+    "CRLF twice over": TEXT.replace("\n", "\r\r\n").encode(),
+    "CR": TEXT.replace("\n", "\r").encode(),
+    "colours": ("\x1b]0;title\a" + TEXT.replace("cycles", "\x1b[1;31mcycles\x1b(B\x1b[m")).encode(),
+    "gzip": gzip.compress(TEXT.replace("\n", "\r\n").encode("utf-16")),
+    "gzip, joined and padded": gzip.compress(TEXT[:9].encode())
+    + gzip.compress(TEXT[9:].encode())
+    + bytes(99),
+}
+
+
+@pytest.mark.parametrize("kind", SAVED)
+def test_it_reads_like_the_clean_text(kind):
+    assert decode_text(SAVED[kind], kind) == TEXT
+
+
+def test_the_command_line_reads_it(tmp_path):
+    (tmp_path / "stat").write_bytes(SAVED["gzip"])
+    with open(tmp_path / "stat", "rb") as file:
+        document = tool_json("report", "-", stdin=file)
+    assert document["counters"] == {"cycles": 1234, "iTLB-loads": 5}
+
+
+def test_bytes_outside_utf8_survive():
+    assert decode_text(b"caf\xe9", "").encode(errors="surrogateescape") == b"caf\xe9"
+
+
+@pytest.mark.parametrize("shift", range(6))
+def test_a_stream_splits_no_character_and_no_line_end(shift):
+    lines = ["x" * shift] + ["\u20ac"] * 120_000
+    stream = io.BytesIO("".join(line + "\r\n" for line in lines).encode())
+    assert list(text_lines(stream, "")) == lines
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (gzip.compress(TEXT.encode())[:-9], "cut short"),
+        (b"\x1f\x8b" + bytes(30), "damaged gzip"),
+        (lzma.compress(TEXT.encode()), "xz -d"),
+    ],
+)
+def test_a_bad_archive_is_named(content, message):
+    with pytest.raises(InputError, match=message):
+        decode_text(content, "file")
+
+
+def test_a_missing_file_is_named(tmp_path):
+    with pytest.raises(InputError, match="No such file"):
+        read_text_input(tmp_path / "absent")
+
+
+def test_size_and_line_length_are_bounded():
+    with pytest.raises(LimitError, match="more than 1 MiB"):
+        decode_text(gzip.compress(b"line\n" * limits.MIB), "file", limits.MIB)
+    with pytest.raises(LimitError, match="line longer"):
+        read_text_input("/dev/zero")
+
+
+def test_a_compression_bomb_is_refused_early(monkeypatch):
+    monkeypatch.setattr(limits, "RATIO_GRACE_BYTES", limits.MIB)
+    monkeypatch.setattr(limits, "COMPRESSION_RATIO", 100)
+    with pytest.raises(LimitError, match="expands"):
+        decode_text(gzip.compress(b"\n" * 8 * limits.MIB), "file")
