@@ -3,19 +3,18 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TypeVar, get_args
+from typing import TypeVar
 
 from itlbprof.analysis.fleet_runs import Binary, RunSummary, Stake, binary_stakes, summarise_run
 from itlbprof.analysis.fleet_sums import mean_of, over_hosts, within_run
-from itlbprof.analysis.judgement import Outcome
 from itlbprof.analysis.report import analyse
 from itlbprof.run.notice import Notice
 from itlbprof.run.records import Run
 from itlbprof.wording import plural
 
 WORTHWHILE_CEILING = 0.01
+CLEARED = ("unlikely", "not_your_problem")
 _PAGES_THAT_FIT = 64  # in the first-level TLB of a typical server core
-_WORST_FIRST: tuple[Outcome, ...] = get_args(Outcome)
 
 
 @dataclass(frozen=True)
@@ -23,7 +22,6 @@ class HostRow:
     name: str
     cpu: str
     runs: int
-    outcome: Outcome  # the worst of its runs
     source: str  # the run to open first
     stake: Stake  # the mean of its runs
 
@@ -107,9 +105,8 @@ def _hosts(summaries: Sequence[RunSummary]) -> Iterator[HostRow]:
     for summary in summaries:
         by_host[summary.host].append(summary)
     for host, runs in by_host.items():
-        worst = min(_ranked(runs), key=lambda run: _WORST_FIRST.index(run.outcome))
-        stake = mean_of([run.stake for run in runs])
-        yield HostRow(host, worst.cpu, len(runs), worst.outcome, worst.source, stake)
+        first, stake = _ranked(runs)[0], mean_of([run.stake for run in runs])
+        yield HostRow(host, first.cpu, len(runs), first.source, stake)
 
 
 def _ranked(rows: Sequence[Row]) -> list[Row]:
@@ -126,4 +123,6 @@ def _promise(stake: Stake, by_cpus: bool) -> tuple[float, ...]:
         return tier, cpus or 0, stake.ceiling, stake.stall_share or 0
     spread = bool(stake.movable_share) and (stake.hot_pages or 0) > _PAGES_THAT_FIT
     clues = (stake.walk_mpki, spread, stake.movable_cpus, stake.movable_share, stake.hot_pages)
+    if stake.outcome in CLEARED:
+        return (0,)
     return 1, *(clue or 0 for clue in clues)

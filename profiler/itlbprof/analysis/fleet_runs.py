@@ -15,6 +15,7 @@ _WEAKEST_FIRST: tuple[Evidence, ...] = ("simulated", "approximated", "counted")
 class Stake:
     """What huge pages could change. A binary's shares are of the whole run that it is in."""
 
+    outcome: Outcome  # the run's verdict, or the worst of several
     sample_share: float | None = None
     huge_share: float | None = None  # of its own samples
     movable_share: float | None = None  # on small pages that a huge one could replace
@@ -40,10 +41,13 @@ class RunSummary:
     source: str
     host: str
     cpu: str
-    outcome: Outcome
     stake: Stake
     figures: dict[str, float | None]  # for --fail-if
     unavailable: list[str]  # metrics that were asked for
+
+    @property
+    def outcome(self) -> Outcome:
+        return self.stake.outcome
 
 
 def weakest(labels: Iterable[Evidence]) -> Evidence:
@@ -68,7 +72,6 @@ def summarise_run(report: Report) -> RunSummary:
         source=run.target.source,
         host=run.machine.hostname or run.target.source,
         cpu=run.machine.cpu_name or run.machine.cpu_model,
-        outcome=report.verdict.outcome,
         stake=stake,
         figures=figures | {"huge_share": stake.huge_share},
         unavailable=[name for name in requested if figures[name] is None],
@@ -81,6 +84,7 @@ def _run_stake(report: Report, walk_mpki: float | None) -> Stake:
     labels += [verdict.evidence] if verdict.stall_share is not None else []
     movable_share = profile.movable_share if profile else None
     return Stake(
+        outcome=verdict.outcome,
         huge_share=profile.huge_share if profile else None,
         movable_share=movable_share,
         hot_pages=report.footprint.coverages[0].pages[90] if report.footprint else None,

@@ -2,13 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import fields, replace
-from typing import Any
+from typing import Any, get_args
 
 from itlbprof.analysis.fleet_runs import Stake, weakest
+from itlbprof.analysis.judgement import Outcome
 
 _CPU_COUNTS = ("busy_cpus", "movable_cpus", "ceiling_cpus")
 _SHARES_OF_RUN = ("sample_share", "movable_share", "stall_share", "ceiling")
-_FIGURES = tuple(each.name for each in fields(Stake) if each.name != "evidence")
+_FIGURES = tuple(each.name for each in fields(Stake) if each.name not in ("outcome", "evidence"))
+_WORST_FIRST: tuple[Outcome, ...] = get_args(Outcome)
 
 
 def _known(stakes: Sequence[Stake], name: str) -> list[float]:
@@ -20,7 +22,8 @@ def mean_of(stakes: Sequence[Stake]) -> Stake:
     means: dict[str, Any] = {
         name: sum(values) / len(values) for name in _FIGURES if (values := _known(stakes, name))
     }
-    return Stake(**means, evidence=weakest(stake.evidence for stake in stakes))
+    outcome = min((stake.outcome for stake in stakes), key=_WORST_FIRST.index)
+    return Stake(outcome, **means, evidence=weakest(stake.evidence for stake in stakes))
 
 
 def _mean_with_sums(stakes: Sequence[Stake], summed: Sequence[str]) -> Stake:

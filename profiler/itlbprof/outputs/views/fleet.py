@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
-from itlbprof.analysis.fleet import WORTHWHILE_CEILING, BinaryRow, FleetReport, HostRow
+from itlbprof.analysis.fleet import CLEARED, WORTHWHILE_CEILING, BinaryRow, FleetReport, HostRow
 from itlbprof.outputs.document import Column, Section, Table, Text, Value
 from itlbprof.wording import number, percent, plural
 
@@ -37,6 +37,8 @@ def title(fleet: FleetReport) -> str:
 def _headline(fleet: FleetReport) -> Text:
     first = fleet.hosts[0]
     ceiling, cpus = first.stake.ceiling, first.stake.ceiling_cpus
+    if ceiling is None and first.stake.outcome in CLEARED:
+        return Text("iTLB stalls are probably not a problem on any host.", "good")
     if ceiling is None:
         text = (
             f"No stall count shows a gain. {first.name} is the first to test, by the walks and "
@@ -47,12 +49,13 @@ def _headline(fleet: FleetReport) -> Text:
         return Text(text, "unsure")
     if ceiling < WORTHWHILE_CEILING:
         return Text(
-            f"Huge pages could win under {percent(WORTHWHILE_CEILING, 0)} on every host.", "good"
+            f"No host shows a gain of even {percent(WORTHWHILE_CEILING, 0)} from huge pages.",
+            "good",
         )
     amount = f", or {number(cpus, 2)} CPUs" if cpus else ""
     return Text(
         f"Huge pages would pay most on {first.name}: at most {percent(ceiling)} of its cycles"
-        f"{amount} ({first.stake.evidence}).",
+        f"{amount}, by {first.stake.evidence} stalls.",
         "bad",
     )
 
@@ -82,7 +85,7 @@ def _hosts_table(hosts: Sequence[HostRow]) -> Table:
     names: dict[Column, list[Value]] = {
         Column("Host"): [host.name for host in hosts],
         Column("Runs", "count"): [host.runs for host in hosts],
-        Column("Verdict"): [host.outcome.replace("_", " ") for host in hosts],
+        Column("Verdict"): [host.stake.outcome.replace("_", " ") for host in hosts],
     }
     sources: list[Value] = [host.source for host in hosts]
     return _table(
@@ -115,7 +118,8 @@ def sections(fleet: FleetReport) -> list[Section]:
 
 
 def _figures(row: HostRow | BinaryRow, *unused: str) -> dict[str, Any]:
-    return {name: value for name, value in asdict(row.stake).items() if name not in unused}
+    figures = {name: value for name, value in asdict(row.stake).items() if name not in unused}
+    return {"verdict": figures.pop("outcome"), **figures}
 
 
 def data(fleet: FleetReport) -> dict[str, Any]:
@@ -124,7 +128,6 @@ def data(fleet: FleetReport) -> dict[str, Any]:
             "name": host.name,
             "cpu": host.cpu or None,
             "runs": host.runs,
-            "verdict": host.outcome,
             "source": host.source,
             **_figures(host, "sample_share"),
         }
