@@ -12,8 +12,8 @@ FEWEST_TO_JUDGE_ORDER = 10
 _MOST_COSINES = 12
 # A trend too weak to see in a window still shifts the next window's mean. These two keep the
 # coverage in simulations at any steady trend, at about twice the width of a plain t interval.
-_NOISE_ALLOWANCE = 1.2
-_TREND_ALLOWANCE = 2.5
+_NOISE_ALLOWANCE = 1.3
+_TREND_ALLOWANCE = 1.5
 _ORDER_Z = statistics.NormalDist().inv_cdf(0.985)
 
 
@@ -86,7 +86,6 @@ def series_ratio_bounds(
     if (bounds := ratio_bounds(first, second, confidence)) is None:
         return None
     ratio = second.mean / first.mean
-    drift = _TREND_ALLOWANCE * ratio * (_trend(before) + _trend(after)) / 2
-    below = _NOISE_ALLOWANCE * (ratio - bounds[0]) + max(0.0, drift)
-    above = _NOISE_ALLOWANCE * (bounds[1] - ratio) + max(0.0, -drift)
-    return max(0.0, ratio - below), ratio + above
+    drift = math.exp(_TREND_ALLOWANCE * (_trend(before) + _trend(after)) / 2)
+    low, high = (ratio + _NOISE_ALLOWANCE * (bound - ratio) for bound in bounds)
+    return max(0.0, low / max(1.0, drift)), high / min(1.0, drift)

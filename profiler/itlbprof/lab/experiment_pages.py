@@ -1,7 +1,7 @@
 """Puts the kernel's account of one run's pages into that run."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from itlbprof.analysis.backing import USUAL_HUGE_PAGE, whole_blocks
 from itlbprof.analysis.pages import explain_pages
@@ -12,15 +12,20 @@ from itlbprof.run.records import Run
 from itlbprof.wording import byte_size, page_label
 
 
-def _by_object(regions: Iterable[CodeRegion]) -> dict[tuple[int, str], list[CodeRegion]]:
-    grouped = defaultdict(list)
-    for region in regions:
-        grouped[region.pid, region.name].append(region)
-    return grouped
+def _overlap(first: CodeRegion, second: CodeRegion) -> bool:
+    return first.start < second.end and second.start < first.end
 
 
-def _copied_bytes(regions: Iterable[CodeRegion]) -> int:
-    return sum(region.anonymous_huge_bytes + region.hugetlb_bytes for region in regions)
+def _note_own_remap(region: CodeRegion, seen: Sequence[CodeRegion]) -> None:
+    """A program may move its code by itself, after the library has had its turn."""
+    parts = [each for each in seen if _overlap(each, region)]
+    copied = sum(
+        each.anonymous_huge_bytes + each.hugetlb_bytes
+        for each in parts
+        if each.name == region.name or each.kind == "jit"
+    )
+    if not region.huge_bytes:
+        region.anonymous_huge_bytes = min(copied, region.end - region.start)
 
 
 def _uncontrolled(run: Run, logged: Sequence[CodeRegion]) -> list[Notice]:
@@ -40,18 +45,21 @@ def _uncontrolled(run: Run, logged: Sequence[CodeRegion]) -> list[Notice]:
 
 
 def store_pages(run: Run, remappings: Sequence[Remapping]) -> None:
-    """The library's log covers even the shortest process, and our own look may have come before
-    the remap. That look counts only where the program has since moved its code by itself."""
+    """From the library's log, which covers even the shortest process. Our own look at the
+    command may have come before the remap."""
     logged = [each.region for each in remappings]
     run.warnings += _uncontrolled(run, logged)
-    seen = _by_object(run.pages.regions)
-    regions = [
+    seen = defaultdict(list)
+    for region in run.pages.regions:
+        seen[region.pid].append(region)
+    for region in logged:
+        _note_own_remap(region, seen.get(region.pid, []))
+    jit = [
         region
-        for key, own in _by_object(logged).items()
-        for region in max(own, seen.get(key, []), key=_copied_bytes)
+        for region in run.pages.regions
+        if region.kind == "jit" and not any(_overlap(region, each) for each in logged)
     ]
-    jit = [region for region in run.pages.regions if region.kind == "jit"]
-    run.pages.regions = regions + jit if regions else []
+    run.pages.regions = logged + jit if logged else []
 
 
 def obstacles_of(run: Run) -> list[str]:

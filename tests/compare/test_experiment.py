@@ -1,0 +1,208 @@
+import json
+import shlex
+import signal
+import socket
+import subprocess
+
+import pytest
+
+from itlbprof.run.file import read_run
+from tests.support import large_text
+from tests.support.commands import (
+    TOOL,
+    need,
+    need_root,
+    running,
+    tool,
+    tool_json,
+    wait_until,
+    warning_codes,
+)
+from tests.support.comparing import comparison_of, rows_of
+from tests.support.pmu import pmu_tree
+
+NO_PERF = {"ITLBPROF_PERF": "no-such-perf"}
+TWO_VARIANTS = ("--variant=a=true", "--variant=b=true")
+
+
+@pytest.fixture(scope="module")
+def program(tmp_path_factory):
+    return large_text.build(tmp_path_factory.mktemp("experiment"), hot_pages=2048)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def collapse(program):
+    need_root()
+    with large_text.spinning(program) as process:
+        done = tool("remap", "-p", process.pid, "--yes", status=None)
+    if done.returncode:
+        pytest.skip("this kernel or file system cannot collapse a file")
+
+
+def huge_bytes(comparison, name):
+    [backing] = [each for each in comparison["backing"] if each["name"] == name]
+    return backing["huge_bytes_before"], backing["huge_bytes_after"]
+
+
+@pytest.mark.exclusive
+@pytest.mark.parametrize("collapsed", [False, True])
+def test_the_large_text_example_is_faster_with_both_arms_verified(tmp_path, collapsed):
+    program = large_text.build(tmp_path, hot_pages=16384)
+    if collapsed:
+        collapse(program)
+    document = tool_json("experiment", "--runs=16", "--", program, "batch", 200, env=NO_PERF)
+    comparison = comparison_of(document)
+    assert (comparison["verdict"], comparison["pages_verified"]) == ("faster", True)
+    assert huge_bytes(comparison, "large_text") == (0, 62 << 20)
+    assert comparison["sides"][1]["copied_bytes"] == 62 << 20
+    assert 0 < comparison["sides"][1]["remap_s"] < rows_of(document)["elapsed_s"]["after"]
+    assert "times_only" in warning_codes(document)
+
+
+def test_saved_runs_compare_alike_and_the_file_stays_as_it_was(program, tmp_path):
+    document = tool_json(
+        "experiment", "--runs=3", "-r", "-o", tmp_path, "--", program, "batch", 500
+    )
+    again = tool_json("compare", tmp_path / "small", tmp_path / "huge")
+    assert rows_of(again) == rows_of(document)
+    assert comparison_of(again)["pages_verified"] and comparison_of(again)["paired"]
+    assert len(rows_of(again)["elapsed_s"]["after_summary"]["values"]) == 3
+    assert rows_of(again)["huge_share"]["after"] > rows_of(again)["huge_share"]["before"] + 0.3
+    assert "not empty" in tool("experiment", "-o", tmp_path, "--", program, status=2).stderr
+    assert "whole experiment" in tool("compare", tmp_path, tmp_path, status=2).stderr
+    with large_text.spinning(program) as process:
+        tool("pages", "-p", process.pid, "--fail-if=huge_share > 0")
+
+
+def test_a_program_without_a_whole_huge_page_is_invalid():
+    comparison = comparison_of(tool_json("experiment", "--", "/bin/true"))
+    assert (comparison["verdict"], comparison["pages_verified"]) == ("invalid", False)
+    assert "too small" in comparison["reason"]
+    tool("experiment", "--fail-if=verdict == slower", "--", "/bin/true", status=3)
+
+
+def test_a_static_program_is_invalid(tmp_path):
+    static = large_text.build(tmp_path, hot_pages=64, flags=["-static"])
+    comparison = comparison_of(tool_json("experiment", "--", static, "batch", 1, env=NO_PERF))
+    assert comparison["verdict"] == "invalid"
+    assert "statically linked" in comparison["reason"]
+
+
+def test_a_server_that_moves_its_own_code_spoils_the_small_arm(program):
+    port = free_port()
+    load = f"--load={program} load {port} 0.05 2", f"--ready={program} ready {port}"
+    document = tool_json("experiment", *load, "--", program, "--remap", "serve", port, env=NO_PERF)
+    assert "Invalid: the small arm had" in comparison_of(document)["reason"]
+
+
+def test_a_server_is_started_scored_and_stopped_for_each_run(program):
+    port = free_port()
+    document = tool_json(
+        *("experiment", "--runs=2", "--warmup=0", "--load-warmup=1", "--score", large_text.SCORE),
+        *(f"--load={program} load {port} 0.05 2", f"--ready={program} ready {port}"),
+        *("--", program, "serve", port),
+    )
+    comparison = comparison_of(document)
+    assert (comparison["decided_by"], comparison["pages_verified"]) == ("score", True)
+    assert rows_of(document)["score"]["method"] == "paired"
+    assert all(side["ready_s"] > 0 for side in comparison["sides"])
+    assert subprocess.run([program, "ready", str(port)], capture_output=True).returncode
+
+
+@pytest.mark.parametrize(
+    ("arguments", "said"),
+    [
+        (
+            ["--", "sh", "-c", "echo broken >&2; exit 4"],
+            "status 4. Its standard error ended: broken",
+        ),
+        (["--score=rate (.)", "--", "true"], "gave no score"),
+        (["--load=true", "--ready=false", "--", "true"], "before it was ready"),
+        (["--load=true", "--ready=false", "--ready-timeout=0.1", "--", "sleep", "99"], "not ready"),
+        (["--load=false", "--ready=true", "--", "sleep", "99"], "the load exited with status 1"),
+    ],
+)
+def test_a_failure_is_invalid_and_fails(arguments, said):
+    done = tool("experiment", "--json=-", *arguments, status=1, env=NO_PERF)
+    assert said in done.stderr
+    assert comparison_of(json.loads(done.stdout))["verdict"] == "invalid"
+
+
+def test_variants_share_the_confidence_and_run_in_varying_order(tmp_path):
+    def variant(name, latency):
+        script = shlex.quote(f"echo $NAME >> {tmp_path}/order; read unit; echo {latency} $unit")
+        return f"--variant={name}=NAME={name} sh -c {script}"
+
+    (tmp_path / "input").write_text("ms\n")
+    variants = variant("a", 10), variant("b", 5), variant("c", 20)
+    with open(tmp_path / "input") as stdin:
+        options = "--runs=20", r"--score=(\d+) ms"
+        document = tool_json("experiment", *options, *variants, stdin=stdin, env=NO_PERF)
+    found = [(c["baseline"], c["candidate"], c["verdict"]) for c in document["comparisons"]]
+    assert found == [("a", "b", "faster"), ("a", "c", "slower")]
+    assert document["comparisons"][0]["confidence"] == pytest.approx(0.975)
+    order = (tmp_path / "order").read_text().split()
+    rounds = [tuple(order[at : at + 3]) for at in range(0, len(order), 3)]
+    assert len(rounds) == 21 and all(sorted(each) == ["a", "b", "c"] for each in rounds)
+    assert len(set(rounds)) > 2
+
+
+def test_counters_are_compared_where_there_are_any(tmp_path):
+    need("perf")
+    counters = pmu_tree(tmp_path, "GenuineIntel-6-55-4")
+    rows = rows_of(tool_json("experiment", "--runs=2", *TWO_VARIANTS, env=counters))
+    for name in ("itlb_stalls", "itlb_mpki", "itlb_4k_mpki", "itlb_walks"):
+        assert (rows[name]["evidence"], rows[name]["method"]) == ("counted", "paired")
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_keeps_the_complete_rounds(tmp_path, number):
+    command = [*TOOL, "experiment", "--runs=99999", "--json=-", "-o", tmp_path, *TWO_VARIANTS]
+    with running(*command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
+        wait_until((tmp_path / "b/0003.itlb").exists)
+        process.send_signal(number)
+        document = json.loads(process.communicate(timeout=60)[0])
+    assert "interrupted" in warning_codes(document)
+    assert comparison_of(document)["sides"][0]["runs"] >= 3
+    assert read_run(tmp_path / "a/0003.itlb").trial.round == 3
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        [],
+        ["--variant=a=true"],
+        ["--variant=a=true", "--variant=a=false"],
+        ["--variant=../a=true", "--variant=b=true"],
+        ["--variant=a=true | cat", "--variant=b=true"],
+        ["--load=true", "--", "true"],
+        ["--method=collapse", "--", "true"],
+    ],
+)
+def test_an_experiment_that_cannot_be_meant(arguments):
+    tool("experiment", *arguments, status=2)
+
+
+def test_attach_remap_attach_compare(tmp_path):
+    need("perf")
+    need_root()
+    program = large_text.build(tmp_path)
+    runs = tmp_path / "before.itlb", tmp_path / "after.itlb"
+    with large_text.serving(program) as (server, port):
+        load = "-e", f"{program} load {port} 1.5 10", "--score", large_text.SCORE
+        tool("-p", server.pid, *load, "-r", "-o", runs[0])
+        if tool("remap", "-p", server.pid, "--yes", status=None).returncode:
+            pytest.skip("this kernel or file system cannot collapse a file")
+        tool("-p", server.pid, *load, "-r", "-o", runs[1])
+    document = tool_json("compare", *runs)
+    rows = rows_of(document)
+    assert rows["huge_share"]["before"] < 0.3 < 0.6 < rows["huge_share"]["after"]
+    assert (next(iter(rows)), rows["score"]["method"]) == ("score", "series")
+    assert rows["score"]["ci"][0] < rows["score"]["ratio"] < rows["score"]["ci"][1]
+    assert warning_codes(document) & {"not_interleaved", "page_size_unchanged"} == {
+        "not_interleaved"
+    }
