@@ -4,6 +4,7 @@ import contextlib
 import difflib
 import os
 import re
+import shutil
 import signal
 import sys
 from collections.abc import Iterator
@@ -33,9 +34,10 @@ _SAMPLE_FORMATS = {"flamescope", "folded", "pprof", "order_file"}
 def _command_words(command: click.Command, given: dict[str, Any], delivery: Delivery) -> list[str]:
     text, words = given["command_text"], list(given["words"])
     if words and sys.argv[-len(words) - 1] != "--":
+        near = difflib.get_close_matches(words[0], SUBCOMMANDS, n=1)
         if words[0].isdigit():
             fix = "separate PIDs with commas"
-        elif near := difflib.get_close_matches(words[0], SUBCOMMANDS, n=1):
+        elif near and not shutil.which(words[0]):
             fix = f"{PROGRAM} {near[0]} ..., with the subcommand first"
         else:
             fix = f"to measure a command, put -- before it: {PROGRAM} -- {shell_line(words)}"

@@ -10,6 +10,7 @@ from itlbprof.wording import printable
 
 _STYLES = {"heading": "1", "muted": "2", "good": "1;32", "bad": "1;31", "unsure": "1;33"}
 _WIDEST_CELL = 72
+_HIDDEN_TITLES = 4
 
 
 def _styled(text: str, style: str) -> str:
@@ -65,8 +66,10 @@ def _block_lines(block: Block, width: int | None, verbose: bool) -> Iterator[str
 
 def render_text(result: Result, presentation: Presentation, width: int | None) -> str:
     paragraphs = [_wrapped(text, width) for text in (presentation.title, presentation.note) if text]
+    hidden = []
     for section in view_of(result).sections(result):
         if section.detail and not presentation.verbose:
+            hidden.append(section.title)
             continue
         lines = [_styled(printable(section.title), "heading")] if section.title else []
         for block in section.blocks:
@@ -77,4 +80,9 @@ def render_text(result: Result, presentation: Presentation, width: int | None) -
         for warning in result.warnings:
             lines += _wrapped(warning.text, width, "  - ")
         paragraphs.append(lines)
+    if titles := list(filter(None, hidden)):
+        more = "; ".join(titles[:_HIDDEN_TITLES]) + (
+            "; and more" if titles[_HIDDEN_TITLES:] else ""
+        )
+        paragraphs.append([_styled(line, "muted") for line in _wrapped(f"-v adds: {more}.", width)])
     return "\n\n".join("\n".join(lines) for lines in paragraphs if lines)

@@ -1,0 +1,67 @@
+import gzip
+import json
+import subprocess
+
+import pytest
+
+from itlbprof.run.file import encode_run
+from tests.support.commands import TOOL, need, tool, tool_json
+from tests.support.runs import RunBuilder
+
+STAT = "     7,412,534      icache_64b.iftag_stall\n    69,838,983      cycles\n"
+
+
+@pytest.fixture(scope="module")
+def inputs(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("inputs")
+    work = ("sh", "-c", "head -c 20000000 /dev/zero | sha256sum")
+    record = [need("perf"), "record", "-N", "-e", "cpu-clock:u", "-o", "data", "--", *work]
+    subprocess.run(record, cwd=folder, check=True, capture_output=True)
+    script = subprocess.run(["perf", "script", "-i", "data"], cwd=folder, capture_output=True)
+    (folder / "script").write_bytes(script.stdout)
+    (folder / "stat").write_text(STAT)
+    (folder / "run").write_bytes(encode_run(RunBuilder().stalls(3).sample("parse").run))
+    return folder
+
+
+def findings(document):
+    return document["counters"], [profile["objects"] for profile in document["profiles"]]
+
+
+@pytest.mark.parametrize("kind", ["data", "script", "stat", "run"])
+def test_each_kind_reads_alike_from_a_file_a_pipe_and_gzip(kind, inputs):
+    expected = findings(tool_json("report", inputs / kind))
+    assert any(expected)
+    content = (inputs / kind).read_bytes()
+    for sent in (content, gzip.compress(content)):
+        command = [*TOOL, "report", "-", "--json", "-"]
+        done = subprocess.run(command, input=sent, capture_output=True)
+        assert done.returncode == 0, done.stderr
+        assert findings(json.loads(done.stdout)) == expected
+
+
+def test_the_published_counts_give_the_published_share(inputs):
+    assert "\nmetric_ITLB_Misses(%)=10.6" in tool("report", inputs / "stat").stdout
+
+
+def test_counts_and_a_recording_make_one_report(inputs):
+    document = tool_json("report", inputs / "data", inputs / "stat")
+    assert document["counters"]["cycles"] == 69_838_983
+    assert document["profiles"][0]["samples"] > 0
+
+
+@pytest.mark.parametrize(
+    ("content", "said"),
+    [
+        (None, "No such file"),
+        (b"", "is empty"),
+        (b"\x7fELF\0\0\n", "pages FILE"),
+        (b"hi", "no counts"),
+    ],
+)
+def test_other_files_are_refused_by_name(content, said, tmp_path):
+    if content is not None:
+        (tmp_path / "input").write_bytes(content)
+    error = tool("report", tmp_path / "input", status=1).stderr
+    assert said in error
+    assert str(tmp_path / "input") in error
