@@ -121,6 +121,18 @@ def test_a_library_that_is_loaded_later_needs_dlopen(tmp_path):
     assert named(json.loads(done.stdout), "liblate.so")["huge_bytes"] >= 2 * MIB
 
 
+def test_dlopen_leaves_room_for_an_allocators_static_tls(tmp_path):
+    source = tmp_path / "tls.c"
+    source.write_text("__thread char cache[4096]; char *get(void) { return cache; }")
+    flags = ["-shared", "-fPIC", "-ftls-model=initial-exec"]
+    library = huge_pages.build_padded(tmp_path / "libtls.so", source, *flags)
+    program = large_text.build(tmp_path, 8, ["-Wl,--no-as-needed", library])
+    done = tool("remap", "--library", "libtls", "--dlopen", "--", program, status=None)
+    if "glibc 2.36" in done.stderr:
+        pytest.skip("needs glibc 2.36")
+    assert done.stdout.startswith("checksum")
+
+
 def test_a_launcher_is_told_of_its_large_library(tmp_path):
     huge_pages.need_thp()
     library = huge_pages.build_padded(tmp_path / "libreal.so", "-shared")

@@ -90,6 +90,8 @@ def preload_environment(
     if dlopen:
         _check_auditing()
         append("LD_AUDIT", library)
+        # With an auditor, the static TLS of libraries such as jemalloc must fit in this reserve.
+        append("GLIBC_TUNABLES", "glibc.rtld.optional_static_tls=8192")
     if log:
         variables["ITLB_REMAP_LOG"] = log.path
     return variables

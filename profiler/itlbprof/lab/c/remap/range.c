@@ -62,8 +62,8 @@ static bool move(char *from, size_t length, char *to)
 
 static itlb_remap_status back_with_advice(struct blocks copy, int advice)
 {
-    if (mprotect(copy.start, copy.length, PROT_READ | PROT_WRITE) ||
-        madvise(copy.start, copy.length, advice))
+    if (madvise(copy.start, copy.length, advice) ||
+        mprotect(copy.start, copy.length, PROT_READ | PROT_WRITE))
         return status_of(errno);
     return ITLB_REMAP_OK;
 }
@@ -118,11 +118,10 @@ static itlb_remap_status replace(struct blocks code, itlb_remap_method method, i
                                    : back_with_advice(copy, huge ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
     if (status == ITLB_REMAP_OK)
         status = fill_and_move(copy, code.start, huge, protection);
-    if (status != ITLB_REMAP_OK) {
-        munmap(area, reserved);
-        return status;
-    }
-    /* Not the hole between the margins: another thread may have mapped it by now. */
+
+    /* A move, even one that is unsupported, leaves a hole that another thread may have mapped. */
+    if (status != ITLB_REMAP_OK && status != ITLB_REMAP_UNSUPPORTED)
+        munmap(copy.start, copy.length);
     munmap(area, copy.start - area);
     munmap(copy.start + copy.length, area + reserved - (copy.start + copy.length));
     return status;
