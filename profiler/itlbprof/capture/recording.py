@@ -105,8 +105,7 @@ def _late_witness(witness: Witness, replay: Replay) -> Witness:
 
 def _describe(run: Run, data: PerfData) -> None:
     header, machine = data.header, run.machine
-    words = header.command_line
-    run.target.command = words[words.index("--") + 1 :] if "--" in words else []
+    run.target.command, run.target.load = header.command_and_load()
     for profile in run.samples.profiles:
         profile.meaning = sample_meaning(profile.event, machine)
     if dated := [each.times_ns for each in run.samples.profiles if each.times_ns[-1]]:

@@ -21,6 +21,7 @@ _MACHINE_TEXT = {
     9: "cpu_id",
 }
 _CORE_PMU = re.compile(r"cpu(_core|_atom|_lowpower|m_cf)?|armv[789]\w*|apple_\w+_pmu")
+_TARGET_FLAG = re.compile(r"-[bdgNBqsTvPRW]*[aptuCG]|--(pid|tid|uid|cpu|cgroup|all-cpus)\b")
 _SIZED_BUILD_ID = 1 << 15
 
 
@@ -67,6 +68,13 @@ class Header:
     def add_event(self, event: Event) -> None:
         self.event_of_id.update(dict.fromkeys(event.ids, len(self.events)))
         self.events.append(event)
+
+    def command_and_load(self) -> tuple[list[str], list[str]]:
+        """When perf is given something else to watch, its command is only a load or a timer."""
+        words = self.command_line
+        split = words.index("--") if "--" in words else len(words)
+        attached = any(map(_TARGET_FLAG.match, words[:split]))
+        return ([], words[split + 1 :]) if attached else (words[split + 1 :], [])
 
     def add_build_id(self, record: bytes) -> None:
         (misc,) = struct.unpack_from(self.order + "4xH30x", record)

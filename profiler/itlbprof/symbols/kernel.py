@@ -5,6 +5,7 @@ import os
 from bisect import bisect_left
 from collections.abc import Iterable
 from functools import partial
+from operator import itemgetter
 
 from itlbprof.run.interning import Memo
 from itlbprof.symbols.elf import Elf, as_elf, build_id_in
@@ -47,8 +48,8 @@ class Kallsyms:
 
     def __init__(self, content: bytes) -> None:
         self._content = b"\n" + content
-        self._lines = sorted(content.splitlines())
-        self._width = len(self._lines[-1].partition(b" ")[0]) if self._lines else 0
+        self._width = max(0, content.find(b" "))
+        self._lines = sorted(content.splitlines(), key=itemgetter(slice(self._width)))
 
     def address_of(self, name: str) -> int:
         """0 if the symbol is absent, or if addresses are hidden from us."""
@@ -80,7 +81,7 @@ class Kallsyms:
         if not aliases:
             return None
         size = _address(lines[after]) - start if after < len(lines) else 0
-        name = min(aliases, key=_rank)[2].decode(errors="surrogateescape")
+        name = aliases[-1][2].decode(errors="surrogateescape")  # the one that perf shows
         return start, Symbol(name, size if 0 < size <= _LONGEST_FUNCTION else 0)
 
 
@@ -90,11 +91,6 @@ def running_kallsyms() -> Kallsyms:
             return Kallsyms(file.read())
     except OSError:
         return Kallsyms(b"")
-
-
-def _rank(row: list[bytes]) -> tuple[bool, bool, int, int]:
-    kind, name = row[1:3]
-    return kind in b"wW", kind != b"T", len(name) - len(name.lstrip(b"_")), -len(name)
 
 
 def _address(line: bytes) -> int:

@@ -8,7 +8,7 @@ import contextlib
 import mmap
 import os
 import struct
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice, product
 from typing import NamedTuple
@@ -20,8 +20,9 @@ from itlbprof.system.namespaces import open_mapped, open_regular
 NEIGHBOURS = 3  # file mappings on each side that are asked whether a copy is theirs
 _PAGE = 4096
 _HUGE_PAGE = 2 << 20
-_PROBES, _PROBE_BYTES = 9, 256
+_PROBES, _PROBE_BYTES = 16, 256
 _AT_PHDR = 3
+_EVERYWHERE = MapEntry(0, 2**64, "r-xp", 0, "", 0, "")
 
 ElfOf = Callable[[MapEntry], Elf | None]
 SegmentsOf = Callable[[MapEntry], list[Segment]]
@@ -77,14 +78,17 @@ def _fits(copy: MapEntry, owner: TextOwner) -> bool:
 
 
 def _among_pieces(copy: MapEntry, anchors: Sequence[MapEntry]) -> Iterator[TextOwner]:
-    """Needs no ELF: a copy that lies over a mapping of text, or fills a hole in one."""
-    pieces = [each for each in anchors if each.executable]
-    for before, after in product(pieces, pieces):
-        if (
-            (before.path, before.start - before.offset) == (after.path, after.start - after.offset)
+    """Needs no ELF: a copy that lies over a file's text, or fills a hole among its mappings."""
+    for before, after in product(anchors, anchors):
+        same_load = before.start - before.offset == after.start - after.offset
+        fills = (before.end, after.start) == (copy.start, copy.end)
+        covers = (
+            before.executable
+            and after.executable
             and before.start <= copy.start <= before.end
             and after.start <= copy.end <= after.end
-        ):
+        )
+        if before.path == after.path and same_load and (fills or covers):
             yield TextOwner(copy.start, copy.end, before.offset + copy.start - before.start, before)
 
 
@@ -110,14 +114,13 @@ def is_huge_aligned(copy: MapEntry) -> bool:
     return copy.start % _HUGE_PAGE == 0
 
 
-def _copies(maps: Sequence[MapEntry]) -> Iterator[tuple[MapEntry, list[MapEntry]]]:
+def _copies(maps: Sequence[MapEntry]) -> Iterator[tuple[MapEntry, tuple[MapEntry, ...]]]:
     """Each mapping that may be remapped text, with the file mappings nearest to it."""
-    copies = [each for each in maps if each.executable and each.may_be_copy]
-    files = [each for each in maps if each.inode and each.is_file] if copies else []
-    for copy in copies:
-        at = bisect_left(files, copy)
-        near = files[max(0, at - NEIGHBOURS) : at + NEIGHBOURS + 1]
-        yield copy, [each for each in near if each.path != copy.path]
+    files = tuple(each for each in maps if each.inode and each.is_file)
+    for copy in maps:
+        if copy.executable and copy.may_be_copy:
+            at = bisect_left(files, copy)
+            yield copy, files[max(0, at - NEIGHBOURS) : at + NEIGHBOURS + 1]
 
 
 @contextlib.contextmanager
@@ -144,7 +147,7 @@ def _opened_once(opener: ElfOf) -> Iterator[ElfOf]:
 
 
 def _unconfirmed(
-    copies: Iterable[tuple[MapEntry, list[MapEntry]]], elf_of: ElfOf
+    copies: Iterable[tuple[MapEntry, Sequence[MapEntry]]], elf_of: ElfOf
 ) -> list[TextOwner]:
     def segments_of(entry: MapEntry) -> list[Segment]:
         elf = elf_of(entry)
@@ -182,43 +185,67 @@ def _executable_anchor(pid: int) -> list[MapEntry]:
 
 
 def _holds(memory: int, owner: TextOwner, elf: Elf) -> bool:
-    """Compare a few stretches. Most must match: breakpoints and probes patch live text."""
+    """Compare stretches all along it. Most must match: breakpoints and probes patch live text."""
     span = min(owner.end - owner.start, elf.size - owner.offset)
-    votes = 0
-    for step in (span * each // _PROBES for each in range(_PROBES)):
-        expected = elf.read(owner.offset + step, _PROBE_BYTES)
-        if len(set(expected)) > 1:  # padding matches anything
-            with contextlib.suppress(OSError, OverflowError):
-                votes += (
-                    1 if os.pread(memory, len(expected), owner.start + step) == expected else -1
-                )
-    return votes > 0
+    code: list[bool] = []
+    padding: list[bool] = []
+    for step in sorted({span * each // _PROBES & -_PAGE for each in range(_PROBES)}):
+        expected = elf.read(owner.offset + step, min(_PAGE, span - step))
+        try:
+            found = os.pread(memory, len(expected), owner.start + step)
+        except (OSError, OverflowError):
+            return False
+        for at in range(0, len(expected), _PROBE_BYTES):
+            stretch = expected[at : at + _PROBE_BYTES]
+            votes = padding if stretch.count(stretch[0]) == len(stretch) else code
+            votes.append(found[at : at + _PROBE_BYTES] == stretch)
+    return 2 * sum(code) > len(code) if code else bool(padding) and all(padding)
+
+
+def _suspects(
+    maps: Sequence[MapEntry], program: list[MapEntry], elf_of: ElfOf
+) -> dict[MapEntry, list[MapEntry]]:
+    """The copies that lie where some ELF's text would, with the mappings that say so."""
+    copies = dict(_copies(maps))
+    anchors = dict.fromkeys(each for near in dict.fromkeys(copies.values()) for each in near)
+    ordered = list(copies)
+    suspects: dict[MapEntry, list[MapEntry]] = {}
+    for anchor in [*anchors, *program]:
+        elf = elf_of(anchor)
+        for text in _placements(_EVERYWHERE, anchor, elf.segments if elf else []):
+            first = bisect_right(ordered, text.start, key=lambda each: each.end)
+            last = bisect_left(ordered, text.end, key=lambda each: each.start)
+            for copy in ordered[first:last]:
+                if copy.path != anchor.path:
+                    suspects.setdefault(copy, []).append(anchor)
+    return suspects
 
 
 def _confirmed(
     memory: int, copy: MapEntry, anchors: Iterable[MapEntry], elf_of: ElfOf
 ) -> list[TextOwner]:
     found: list[TextOwner] = []
+    tried = set()
     for anchor in anchors:
         if elf := elf_of(anchor):
             for owner in _placements(copy, anchor, elf.segments):
-                is_new = all(owner.end <= each.start or each.end <= owner.start for each in found)
-                if is_new and _holds(memory, owner, elf):
+                is_free = all(owner.end <= each.start or each.end <= owner.start for each in found)
+                if is_free and (owner[:3], owner.path) not in tried and _holds(memory, owner, elf):
                     found.append(owner._replace(confirmed=True))
-    return sorted(found)
+                tried.add((owner[:3], owner.path))
+    return found
 
 
 def text_owners(pid: int, maps: Sequence[MapEntry] | None = None) -> list[TextOwner]:
     """The remapped text of a live process, confirmed by content where we may read its memory."""
-    copies = list(_copies(read_maps(pid) if maps is None else maps))
-    if not copies:
+    maps = read_maps(pid) if maps is None else maps
+    if not any(each.executable and each.may_be_copy for each in maps):
         return []
-    for program in _executable_anchor(pid):
-        copies = [(copy, near + [program] * (copy.path != program.path)) for copy, near in copies]
     with _opened_once(lambda entry: open_source(pid, entry)) as elf_of:
-        memory = open_regular(f"/proc/{pid}/mem")
+        suspects = _suspects(maps, _executable_anchor(pid), elf_of).items()
+        memory = open_regular(f"/proc/{pid}/mem") if suspects else None
         if memory is None:
-            return _unconfirmed(copies, elf_of)
+            return sorted(_unconfirmed(suspects, elf_of))
         with memory:
-            found = (_confirmed(memory.fileno(), copy, near, elf_of) for copy, near in copies)
-            return [owner for owners in found for owner in owners]
+            found = (_confirmed(memory.fileno(), copy, near, elf_of) for copy, near in suspects)
+            return sorted(owner for owners in found for owner in owners)

@@ -1,0 +1,153 @@
+"""Every form of perf.data gives the same samples."""
+
+import json
+import random
+from collections import Counter
+
+import pytest
+
+from itlbprof.capture.recording import import_recording
+from itlbprof.errors import InputError, LimitError
+from tests.support import perf_data as made
+from tests.support.commands import ROOT, shared_data, tool_json
+from tests.support.perf_data import Recording, codes, leaves
+
+CAPTURES = sorted(each.name for each in ROOT.parent.glob("shared/data/captures/perfdata/*"))
+
+
+@pytest.mark.parametrize("name", CAPTURES or ["absent"])
+def test_public_capture_gives_what_perf_report_gave(name):
+    expected = json.loads(shared_data("captures", "expected-perfdata.json").read_text())[name]
+    run = import_recording(shared_data("captures", "perfdata", name))
+    assert {each.event for each in run.samples.profiles} == set(expected["events"])
+    assert sum(each.lost for each in run.samples.profiles) == expected["lost_samples"]
+    assert ("lost_samples" in codes(run)) == bool(expected["lost_samples"])
+    for index, profile in enumerate(run.samples.profiles):
+        counts, periods = Counter(), Counter()
+        for (owner, _), period in zip(leaves(run, index), profile.periods, strict=True):
+            counts[owner] += 1
+            periods[owner] += period
+        top = sorted(periods, key=lambda owner: (-periods[owner], owner))[:5]
+        event = expected["events"][profile.event]
+        assert counts.total() == event["samples"]
+        assert [(each, counts[each], periods[each]) for each in top] == [
+            (each["dso"], each["samples"], each["period"]) for each in event["top_dsos"]
+        ]
+
+
+def test_a_capture_that_old_perf_refuses_is_reported():
+    path = shared_data("captures", "perfdata", "cometlake-zstd-compressed2-6.16.data")
+    (profile,) = tool_json("report", path)["profiles"]
+    assert (profile["event"], profile["samples"]) == ("cycles:Pu", 7)
+
+
+def two_objects(recording, count=300):
+    recording.comm(7, "server")
+    recording.mmap(7, 0x1000, 0x1000, "/absent/a")
+    recording.mmap(7, 0x5000, 0x1000, "/absent/b")
+    for each in range(count):
+        recording.sample(7, (0x5000 if each % 3 else 0x1000) + each, [0x1800], period=each + 1)
+    return recording
+
+
+@pytest.mark.parametrize("pipe", [False, True])
+@pytest.mark.parametrize("compression", [None, 81, 83])
+@pytest.mark.parametrize(("order", "attr_size"), [("<", 96), ("<", 256), (">", 128)])
+def test_forms_agree(tmp_path, pipe, compression, order, attr_size):
+    recording = two_objects(Recording(order=order, attr_size=attr_size))
+    if compression:
+        recording.compress(compression)
+    run = import_recording(recording.write(tmp_path, pipe))
+    (profile,) = run.samples.profiles
+    assert Counter(leaves(run)) == {("a", None): 100, ("b", None): 200}
+    assert (profile.event, list(profile.periods)) == ("cpu-clock", list(range(1, 301)))
+    assert [each.name for each in run.samples.threads] == ["server"]
+    assert not codes(run) & {"truncated", "damaged_recording"}
+
+
+@pytest.mark.parametrize("fields", [made.IP | made.TID, made.USUAL | made.IDENTIFIER])
+def test_optional_fields(tmp_path, fields):
+    run = import_recording(two_objects(Recording(fields)).write(tmp_path))
+    assert Counter(leaves(run)) == {("a", None): 100, ("b", None): 200}
+    if not fields & made.TIME:
+        profile = run.samples.profiles[0]
+        assert (set(profile.times_ns), set(profile.periods)) == ({0}, {7})
+
+
+def test_page_size_is_found_behind_other_fields(tmp_path):
+    recording = Recording(made.USUAL | made.RAW | made.CODE_PAGE_SIZE)
+    recording.sample(7, 1, extra=recording.pack("I12x", 12), page_size=2 << 20)
+    assert list(import_recording(recording.write(tmp_path)).samples.sites.page_sizes) == [2 << 20]
+
+
+def test_a_sampling_leader_stands_for_its_group(tmp_path):
+    recording = Recording(made.USUAL | made.ID | made.READ, events=(0, 2), read_format=0b1100)
+    for clock, faults in [(100, 0), (250, 4), (300, 9)]:
+        recording.sample(7, 1, read=recording.pack("5Q", 2, clock, 1, faults, 2))
+    profiles = import_recording(recording.write(tmp_path)).samples.profiles
+    found = {each.event: list(each.periods) for each in profiles}
+    assert found == {"cpu-clock": [100, 150, 50], "page-faults": [4, 5]}
+
+
+def callers_objects(run):
+    samples = run.samples
+    return [samples.objects[samples.functions[each].object].name for each in samples.stacks[0]]
+
+
+def test_callers_come_from_the_branch_stack(tmp_path):
+    recording = two_objects(Recording(made.USUAL | made.BRANCH_STACK, branch_format=1 << 11), 0)
+    recording.sample(7, 0x1010, extra=recording.pack("7Q", 2, 0x5000, 0x1000, 0, 0x1500, 0x5000, 0))
+    assert callers_objects(import_recording(recording.write(tmp_path))) == ["a", "b", "a"]
+
+
+def test_deferred_user_frames_are_joined_to_their_sample(tmp_path):
+    recording = two_objects(Recording(), 0)
+    recording.mmap(-1, 2**63, 0x1000, "[kernel.kallsyms]_text", misc=1)
+    recording.sample(7, 2**63 + 8, [made.DEFERRED, 99], misc=1)
+    recording.side(22, recording.pack("4Q", 99, 2, 0x5000, 0x1010))
+    run = import_recording(recording.write(tmp_path))
+    assert callers_objects(run) == ["[kernel.kallsyms]", "b", "a"]
+
+
+@pytest.mark.parametrize("run_length", [1, 40, 700, 3000])
+def test_samples_end_up_in_time_order(tmp_path, run_length):
+    rng, recording = random.Random(run_length), Recording()
+    times = list(range(1, 6001))
+    runs = [
+        times[cpu::3][at : at + run_length] for at in range(0, 2000, run_length) for cpu in range(3)
+    ]
+    if run_length < 700:
+        runs.insert(rng.randrange(len(runs)), runs.pop(0))
+    for time in (time for each in runs for time in each):
+        recording.sample(7, time % 5, time=time, period=time)
+    samples = import_recording(recording.write(tmp_path)).samples
+    (profile,) = samples.profiles
+    assert list(profile.times_ns) == list(profile.periods) == times
+    assert [samples.sites.addresses[each] for each in profile.sites] == [t % 5 for t in times]
+
+
+@pytest.mark.parametrize("pipe", [False, True])
+def test_a_truncated_file_yields_its_whole_samples(tmp_path, pipe):
+    recording = two_objects(Recording())
+    path, size = recording.write(tmp_path, pipe), len(recording.records[-1])
+    path.write_bytes(path.read_bytes()[: -100 * size - 5])
+    run = import_recording(path)
+    assert len(leaves(run)) == 199
+    assert "truncated" in codes(run)
+
+
+@pytest.mark.parametrize("length", [0, 7, 8, 16, 60, 104, 150])
+def test_a_file_cut_within_its_header_is_refused(tmp_path, length):
+    path = tmp_path / "cut.data"
+    path.write_bytes(two_objects(Recording()).content()[:length])
+    with pytest.raises(InputError, match=r"cut\.data"):
+        import_recording(path)
+
+
+def test_a_decompression_bomb_is_refused(tmp_path):
+    recording = Recording()
+    recording.record(30, bytes(60_000))
+    recording.records *= 1500
+    recording.compress(81, piece=60_000)
+    with pytest.raises(LimitError):
+        import_recording(recording.write(tmp_path))

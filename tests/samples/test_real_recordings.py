@@ -1,0 +1,187 @@
+"""Recordings that the installed perf makes here, of small programs and of crowds."""
+
+import re
+import signal
+import subprocess
+from collections import Counter
+
+import pytest
+
+from itlbprof.capture.recording import import_recording
+from itlbprof.run.file import read_run
+from tests.support.binaries import compile_c, record, run
+from tests.support.commands import need, need_root, running, tool_json, wait_until, warning_codes
+from tests.support.perf_data import codes, function_samples, leaves, stacks
+
+MIXED = r"""
+#include <cstdio>
+#include <ctime>
+#include <cstdlib>
+#include <unistd.h>
+namespace shapes {
+template <class T> T area(T x) { for (volatile int i = 0; i < 300; i = i + 1) x += i; return x; }
+struct Box { int grow(int x) const { return area<int>(x) + area<double>(x); } };
+}
+int main(int, char **words) {
+    puts("ready"), fflush(stdout);
+    for (timespec now; clock() < atof(words[1]) * CLOCKS_PER_SEC;)
+        for (int i = 0; i < 50; i++) shapes::Box().grow(getppid()), clock_gettime(CLOCK_MONOTONIC, &now);
+}
+"""
+CROWD = r"""
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+#include <time.h>
+#include <unistd.h>
+static pthread_barrier_t all;
+static void burn(void) { for (volatile int i = 0; i < 20000; i++) ; }
+static void burn_for(long ns) {
+    struct timespec now = {0};
+    for (; now.tv_nsec < ns; clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now)) burn();
+}
+static void *worker(void *_) { pthread_barrier_wait(&all); burn_for(600000); return 0; }
+int main(int count, char **words) {
+    if (!strcmp(words[1], "step")) burn_for(1200000);
+    if (!strcmp(words[1], "build"))
+        for (int i = 0; i < 2000; i++) {
+            if (!vfork()) execl(words[2 + i % 2], words[2 + i % 2], "step", NULL);
+            wait(0);
+        }
+    if (!strcmp(words[1], "threads")) {
+        static pthread_t threads[2000];
+        pthread_barrier_init(&all, 0, 2000);
+        for (int i = 0; i < 2000; i++) pthread_create(threads + i, 0, worker, 0);
+        for (int i = 0; i < 2000; i++) pthread_join(threads[i], 0);
+    }
+    if (!strcmp(words[1], "mappings")) {
+        for (int i = 0; i < 30000; i++) mmap(0, 4096, 5 + i % 2 * 2, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        puts("ready"), fflush(stdout);
+        for (;;) burn();
+    }
+}
+"""
+SAMPLING = ["-r", "--sample=cpu-clock"]
+
+
+@pytest.fixture(scope="module")
+def mixed(tmp_path_factory):
+    path = tmp_path_factory.mktemp("mixed") / "mixed"
+    return compile_c(path, MIXED, compiler="c++", language="c++")
+
+
+@pytest.fixture(scope="module")
+def crowd(tmp_path_factory):
+    return compile_c(tmp_path_factory.mktemp("crowd") / "crowd", CROWD, "-pthread")
+
+
+def perf_report(path):
+    text = run(
+        "perf", "report", "-i", path, "--stdio", "--no-children", "-gnone", "-Fsample,dso,sym"
+    )
+    counts = Counter()
+    for count, owner, name in re.findall(r"^ *(\d+) +(\S+) +\[.] (.*?) *$", text, re.M):
+        counts[owner, None if re.match("0x0|0000", name) else name] += int(count)
+    return counts
+
+
+@pytest.mark.parametrize("flags", [["-g"], ["-z", "-d", "--sample-cpu"], ["--threads"]])
+def test_function_totals_agree_with_perf_report(mixed, tmp_path, flags):
+    data = record(tmp_path / "perf.data", "--all-user", *flags, "--", mixed, 0.3)
+    ours, theirs = Counter(leaves(import_recording(data))), perf_report(data)
+    assert ours["mixed", "shapes::area<double>"] > 0
+    assert ours.total() == theirs.total()
+    # perf gives a stub to whatever precedes it, and knows no vDSO without its cache.
+    compared = [key for key in ours if key[0] == "mixed" and not (key[1] or "").endswith("@plt")]
+    assert {key: ours[key] for key in compared} == {key: theirs[key] for key in compared}
+
+
+def test_kernel_functions_agree_with_perf_report(mixed, tmp_path):
+    need_root()
+    data = record(tmp_path / "perf.data", "-g", "--", mixed, 0.3)
+    ours, theirs = Counter(leaves(import_recording(data))), perf_report(data)
+    kernel = {key: count for key, count in ours.items() if key[0] == "[kernel.kallsyms]"}
+    assert kernel
+    assert kernel == {key: count for key, count in theirs.items() if key[0] == "[kernel.kallsyms]"}
+
+
+@pytest.mark.parametrize("kind", ["fp", "dwarf"])
+def test_call_chains(mixed, tmp_path, kind):
+    data = record(tmp_path / "perf.data", "--all-user", f"--call-graph={kind}", "--", mixed, 0.1)
+    chains = [each[:3] for each in stacks(import_recording(data))]
+    assert ["shapes::area<double>", "shapes::Box::grow", "main"] in chains
+
+
+def test_a_recording_whose_perf_was_killed(mixed, tmp_path):
+    data = tmp_path / "perf.data"
+    command = [need("perf"), "record", "-N", "-ecpu-clock:u", "-m1", "-o", data, "--", mixed, 600]
+    with running(*command, stdout=subprocess.DEVNULL) as perf:
+        wait_until(lambda: data.exists() and data.stat().st_size > 40_000)
+        perf.send_signal(signal.SIGKILL)
+    imported = import_recording(data)
+    assert ("mixed", "shapes::area<double>") in leaves(imported)
+    assert "truncated" in codes(imported)
+
+
+@pytest.mark.parametrize("fate", ["deleted", "replaced"])
+def test_a_binary_that_is_gone_is_read_through_the_process(tmp_path, fate):
+    path = compile_c(tmp_path / "server", MIXED, compiler="c++", language="c++")
+    with running(path, 600, stdout=subprocess.PIPE) as process:
+        process.stdout.readline()
+        path.unlink()
+        if fate == "replaced":
+            compile_c(path, MIXED.replace("area", "wrong"), compiler="c++", language="c++")
+        counts = function_samples(tool_json("-p", process.pid, "-t", 0.3, *SAMPLING))
+    assert counts["server", "shapes::area<double>"] > 0
+    assert not any("wrong" in (name or "") for _, name in counts)
+
+
+def misplaced(document):
+    counts = function_samples(document)
+    lost = sum(n for (owner, _), n in counts.items() if owner.startswith(("[JIT]", "[unknown]")))
+    return lost / counts.total()
+
+
+def test_thirty_thousand_mappings(crowd):
+    with running(crowd, "mappings", stdout=subprocess.PIPE) as process:
+        process.stdout.readline()
+        document = tool_json("-p", process.pid, "-t", 0.5, *SAMPLING)
+    assert function_samples(document).most_common(1)[0][0] == ("crowd", "burn")
+    assert misplaced(document) == 0
+
+
+def test_two_thousand_threads(crowd, tmp_path):
+    saved = tmp_path / "run.itlb"
+    document = tool_json(*SAMPLING, "-F", 4000, "-o", saved, "--", crowd, "threads")
+    samples = read_run(saved).samples
+    assert len({each.tid for each in samples.threads}) > 1900
+    assert function_samples(document).most_common(1)[0][0] == ("crowd", "burn")
+    assert misplaced(document) == 0
+
+
+def test_a_build_of_two_thousand_short_processes(crowd, tmp_path):
+    """Two programs at the same addresses take turns, too briefly to be looked at."""
+    tools = [
+        compile_c(
+            tmp_path / name,
+            CROWD.replace("burn()", f"{name}()").replace("burn(void", f"{name}(void"),
+            "-no-pie",
+        )
+        for name in ("compile", "assemble")
+    ]
+    saved = tmp_path / "run.itlb"
+    document = tool_json(*SAMPLING, "-F", 4000, "-o", saved, "--", crowd, "build", *tools)
+    imported = read_run(saved)
+    threads = [imported.samples.threads[each] for each in imported.samples.profiles[0].threads]
+    burning = [
+        (thread, leaf)
+        for thread, leaf in zip(threads, leaves(imported), strict=True)
+        if leaf[1] in ("compile", "assemble")
+    ]
+    assert all(leaf == (thread.name, thread.name) for thread, leaf in burning)
+    assert len({thread.pid for thread, _ in burning}) > 1000
+    assert misplaced(document) < 0.001
+    assert not warning_codes(document) & {"missing_binary", "build_id_mismatch"}
