@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 import sys
+import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -75,6 +76,11 @@ def _tool(scratch: Path, arguments: Sequence[str], command: Sequence[str]) -> An
     return json.loads(done.stdout)
 
 
+def _simulate(scratch: Path, command: Sequence[str]) -> tuple[Any, float]:
+    start = time.perf_counter()
+    return _tool(scratch, ["simulate"], command), time.perf_counter() - start
+
+
 def _span(low: float, high: float) -> str:
     return f"{100 * low:.1f} to {100 * high:.1f}%"
 
@@ -86,9 +92,9 @@ def _outcome(forecast: Sequence[float], measured: Sequence[float]) -> str:
 
 
 def _compare(scratch: Path, name: str, command: Sequence[str], quick: bool) -> Figure:
-    simulated = _tool(scratch, ["simulate"], command)
+    simulated, simulated_s = _simulate(scratch, command)
     if simulated["forecast"]["probe"]["too_noisy"]:
-        simulated = _tool(scratch, ["simulate"], command)
+        simulated, simulated_s = _simulate(scratch, command)
     budget = ["--runs=5"] if quick else [f"--time={_EXPERIMENT_S}"]
     (experiment,) = _tool(scratch, ["experiment", "--dlopen", *budget], command)["comparisons"]
     elapsed = next(row for row in experiment["rows"] if row["name"] == "elapsed_s")
@@ -97,6 +103,7 @@ def _compare(scratch: Path, name: str, command: Sequence[str], quick: bool) -> F
     cells = [
         name,
         f"{1000 * elapsed['before']:.0f} ms",
+        f"{simulated_s:.0f} s",
         f"{simulated['simulations'][0]['walk_mpki']:.3g}",
         _span(*forecast) if forecast else simulated["forecast"]["reason"],
         f"{100 * saved:.1f}% ({_span(*interval)})",

@@ -70,7 +70,15 @@ def changing_midway():
     return data
 
 
-@pytest.mark.parametrize("data", [probe_data(stepped(), noise=0.8), changing_midway()])
+def often_preempted():
+    data = probe_data(stepped(), rounds=20)
+    data.points[-1].preempted = 10
+    return data
+
+
+@pytest.mark.parametrize(
+    "data", [probe_data(stepped(), noise=0.8), changing_midway(), often_preempted()]
+)
 def test_noise_is_stated_and_gives_no_figures(data):
     report = read_probe(data, GUEST)
     document = view.data(report)

@@ -105,12 +105,9 @@ def test_an_idle_daemon_is_neither_awaited_nor_killed(family):
 
 def test_a_crash_is_our_failure_and_the_counts_are_still_shown(family, tmp_path):
     need("valgrind")
-    done = tool("simulate", *ONE_RUN, "--", family, "crash", status=1, cwd=tmp_path)
+    done = tool("simulate", *ONE_RUN, "--csv=-", family, "crash", status=1, cwd=tmp_path)
     assert "was killed by SIGABRT" in done.stderr
-    assert (
-        "before_fork"
-        in tool("simulate", *ONE_RUN, "--csv=-", family, "crash", status=1, cwd=tmp_path).stdout
-    )
+    assert "before_fork" in done.stdout
 
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM])
@@ -144,6 +141,10 @@ def test_every_run_reads_the_same_input_and_one_shows_its_output(tmp_path, sourc
     assert done.stdout.count("a line of input") == 20_000
 
 
+def test_a_closed_input_is_no_error():
+    assert simulate(*ONE_RUN, "--", "true", preexec_fn=lambda: os.close(0))["simulations"]
+
+
 def test_input_that_never_comes_is_not_waited_for():
     source, sink = os.pipe()
     with open(source) as stdin, open(sink, "w"):
@@ -153,6 +154,24 @@ def test_input_that_never_comes_is_not_waited_for():
 def test_a_second_run_that_fails_is_reported(tmp_path):
     document = simulate("--cpu=zen3", "--", "mkdir", tmp_path / "once", status=1)
     assert warning_codes(document) == {"runs_differ"}
+
+
+def test_a_process_that_the_command_names_is_not_taken_for_its_own(tmp_path):
+    need("valgrind")
+    script = 'for each in "$TMPDIR"/*/dumps; do : > "$each/log.$0"; done; kill $PPID; read line'
+    source, sink = os.pipe()
+    with running("sleep", "60") as bystander, open(source) as stdin, open(sink, "w"):
+        command = ["sh", "-c", script, bystander.pid]
+        document = simulate(*ONE_RUN, "--", *command, env={"TMPDIR": str(tmp_path)}, stdin=stdin)
+        assert "interrupted" in warning_codes(document)
+        assert bystander.poll() is None
+
+
+def test_a_command_that_removes_our_folder_gets_an_error(tmp_path):
+    need("valgrind")
+    script = 'exec rm -r "$TMPDIR"/itlbprof-*'
+    done = tool("simulate", *ONE_RUN, "sh", "-c", script, env={"TMPDIR": str(tmp_path)}, status=1)
+    assert "TMPDIR" in done.stderr
 
 
 def test_the_command_can_run_unprivileged():

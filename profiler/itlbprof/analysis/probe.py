@@ -23,6 +23,7 @@ _WALK_OVER_HIT = 2
 _AGREEMENT = 2
 # The interquartile range of a typical chain's penalty, as a share of that chain's time.
 _WIDEST_SPREAD = 0.5
+_MOST_PREEMPTED = 1 / 3  # of a chain's rounds; at a half, its median would be one of them
 _FEWEST_ROUNDS = 4
 _PAGE = 4 << 10
 
@@ -155,6 +156,8 @@ def _agree(one: Overflow | None, other: Overflow | None) -> bool:
 
 
 def _is_noisy(points: Sequence[ProbePoint], rounds: int) -> bool:
+    if any(point.preempted > _MOST_PREEMPTED * rounds for point in points):
+        return True
     spreads = []
     for point in points:
         low, _, high = quantiles(_penalties(point.small_ns, point.dense_ns))

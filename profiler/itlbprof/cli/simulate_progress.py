@@ -8,7 +8,7 @@ from itlbprof.analysis.simulation import FIGURE_NAMES, QUANTITIES
 from itlbprof.cli.delivery import tell
 from itlbprof.cli.status_line import StatusLine, progress_bar
 from itlbprof.lab.simulate import Progress, SimulationRequest
-from itlbprof.wording import page_label, shell_line
+from itlbprof.wording import page_label
 
 _HEARTBEAT_S = 60  # a CI job that stays silent is taken for hung
 
@@ -16,8 +16,9 @@ _HEARTBEAT_S = 60  # a CI job that stays silent is taken for hung
 def announce(request: SimulationRequest) -> None:
     sizes = " and on ".join(page_label(shape.page_size) for shape in request.shapes.known)
     runs = len(request.shapes.known) + request.forecast
-    tell(f"Command: {shell_line(request.command)}")
-    plan = f"It runs under valgrind, 50 to 200 times slower than usual, on {sizes} pages"
+    plan = (
+        f"The command runs under valgrind, often over 100 times slower than usual, on {sizes} pages"
+    )
     if request.forecast:
         plan += ", then natively for the forecast (--no-forecast skips that)"
     if runs > 1:

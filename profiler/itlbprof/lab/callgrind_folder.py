@@ -14,7 +14,8 @@ from itlbprof.errors import ItlbError
 from itlbprof.lab.callgrind_dump import Dump, read_dump
 from itlbprof.system.namespaces import Root
 
-_OUTPUT = re.compile(r"(out|log)\.(\d+)(\.\d+)?")
+_DUMP = re.compile(r"out\.[0-9.]+")
+_LOG = re.compile(r"log\.([0-9]+)")
 _LOG_TAIL_BYTES = 64 << 10
 _DUMP_TAIL_BYTES = 512
 _READ_BYTES = 256 << 10
@@ -27,21 +28,13 @@ class DumpFolder:
         self._claimed: list[str] = []
         self._claims = 0
 
-    def claim(self) -> set[int]:
-        """Moves dumps aside, and returns the PIDs that have a log.
-
-        After an exec, callgrind numbers its dumps from 1 again and would overwrite them.
-        """
-        pids = set()
-        for output in filter(None, map(_OUTPUT.fullmatch, os.listdir(self.path))):
-            file = self.path / output[0]
-            if output[1] == "log":
-                pids.add(int(output[2]))
-            elif file.lstat().st_size:
+    def _claim(self) -> None:
+        """After an exec, callgrind numbers its dumps from 1 again and would overwrite them."""
+        for name in filter(_DUMP.fullmatch, os.listdir(self.path)):
+            if (self.path / name).lstat().st_size:
                 self._claims += 1
                 self._claimed.append(f"dump.{self._claims}")
-                file.rename(self.path / self._claimed[-1])
-        return pids
+                (self.path / name).rename(self.path / self._claimed[-1])
 
     def _tail(self, name: str, size: int) -> bytes:
         file = self._root.open(f"/{name}")
@@ -54,11 +47,12 @@ class DumpFolder:
     def _lines(self, file: io.FileIO) -> Iterator[bytes]:
         with io.BufferedReader(file) as reader:
             while lines := reader.readlines(_READ_BYTES):
-                self.claim()
+                self._claim()
                 yield from lines
 
     def complete_dumps(self) -> Iterator[Dump]:
         """Each is removed once it has been read, so that a long build does not fill the disk."""
+        self._claim()
         for name in list(self._claimed):
             is_complete = b"\ntotals: " in self._tail(name, _DUMP_TAIL_BYTES)
             if is_complete and (file := self._root.open(f"/{name}")):
@@ -66,9 +60,8 @@ class DumpFolder:
                 self._claimed.remove(name)
                 (self.path / name).unlink()
 
-    @property
-    def has_partial_dumps(self) -> bool:
-        return bool(self._claimed)
+    def logged_pids(self) -> set[int]:
+        return {int(log[1]) for log in map(_LOG.fullmatch, os.listdir(self.path)) if log}
 
     def take_log(self, pid: int) -> str:
         log = self._tail(f"log.{pid}", _LOG_TAIL_BYTES).decode(errors="replace")
@@ -80,15 +73,16 @@ class DumpFolder:
 @contextlib.contextmanager
 def dump_folder(owner: pwd.struct_passwd | None) -> Iterator[DumpFolder]:
     """Two levels deep, so that `owner` can write in the folder but cannot replace it."""
-    with contextlib.ExitStack() as cleanup:
-        try:
-            outer = tempfile.TemporaryDirectory(prefix="itlbprof-", ignore_cleanup_errors=True)
-            path = Path(cleanup.enter_context(outer), "dumps")
+    try:
+        with tempfile.TemporaryDirectory(prefix="itlbprof-", ignore_cleanup_errors=True) as outer:
+            path = Path(outer, "dumps")
             path.mkdir(mode=0o700)
             if owner:
                 os.chown(path, owner.pw_uid, -1)
                 path.parent.chmod(0o711)
-        except OSError as error:
-            seen = f"cannot make a temporary folder: {error.strerror}"
-            raise ItlbError(seen, fix="set TMPDIR to a folder with free space") from None
-        yield DumpFolder(path, cleanup.enter_context(Root(path)))
+            with Root(path) as root:
+                yield DumpFolder(path, root)
+    except OSError as error:
+        seen = f"the simulator's temporary folder cannot be used: {error}"
+        fix = "set TMPDIR to a folder with free space, which the command leaves alone"
+        raise ItlbError(seen, fix=fix) from None

@@ -43,6 +43,7 @@ class _Chains:
         self._time.restype = ctypes.c_int64
 
     def jump_ns(self, region: range, offsets: "ctypes.Array[ctypes.c_uint32]") -> float:
+        """Negated if other tasks took the CPU at every attempt."""
         if error := self._write(region.start, len(region), offsets, len(offsets)):
             raise OSError(error, os.strerror(error))
         laps = _JUMPS_IN_TIMING // len(offsets)
@@ -112,14 +113,20 @@ def _time_rounds(chains: _Chains, dense: range, small: range, huge: range) -> li
     for point in points:
         order = _visiting_order(point.pages)
         spread = _c_array([_spread_offset(index) for index in order])
-        timings.append((point.dense_ns, dense, _c_array([index * _LINE for index in order])))
+        packed = _c_array([index * _LINE for index in order])
         # Changing the protection of less is quicker, but half a huge page would be split.
         span = math.ceil(point.pages * _STRIDE / _HUGE_PAGE) * _HUGE_PAGE
-        timings += [(point.small_ns, small[:span], spread), (point.huge_ns, huge[:span], spread)]
+        timings += [
+            (point, point.dense_ns, dense, packed),
+            (point, point.small_ns, small[:span], spread),
+            (point, point.huge_ns, huge[:span], spread),
+        ]
     deadline = time.monotonic() + _SECONDS
     while time.monotonic() < deadline or len(points[0].dense_ns) < _FEWEST_ROUNDS:
-        for values, region, offsets in timings:
-            values.append(chains.jump_ns(region, offsets))
+        for point, values, region, offsets in timings:
+            jump_ns = chains.jump_ns(region, offsets)
+            values.append(abs(jump_ns))
+            point.preempted += jump_ns < 0
     return points
 
 

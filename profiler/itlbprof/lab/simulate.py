@@ -92,7 +92,7 @@ class Simulator:
         )
 
     @contextlib.contextmanager
-    def _started(self, words: Sequence[str]) -> Iterator[HeldCommand]:
+    def _held(self, words: Sequence[str]) -> Iterator[HeldCommand]:
         """Only the first run's output is shown."""
         logging.getLogger(__name__).debug("%s", shell_line(words))
         with self._input.for_one_run() as stdin, open(os.devnull, "wb") as nowhere:
@@ -102,7 +102,6 @@ class Simulator:
             elif self._request.stdout is not None:
                 streams[1] = self._request.stdout
             with HeldCommand(words, self._environment, self._request.user, streams) as command:
-                command.release()
                 yield command
 
     def _note_status(self, status: int | None, when: str) -> None:
@@ -120,7 +119,7 @@ class Simulator:
         with dump_folder(self._account) as folder:
             second = shape.second or shape.first
             words = self._valgrind.command(shape.page_size, shape.first, second, folder.path)
-            with self._started([*words, *self._request.command]) as command:
+            with self._held([*words, *self._request.command]) as command:
                 trace = follow(command, folder, self._interrupts, progress.tick)
                 self._simulated_s = time.monotonic() - command.started_at
         return trace, command.status
@@ -164,7 +163,10 @@ class Simulator:
         if trace.complaints:
             seen += f": {trace.complaints[0]}"
         if not self._run.simulations:
-            needed = "a program that valgrind can run to its end, and free space in TMPDIR"
+            needed = (
+                "free space in TMPDIR, and a program that valgrind can run to its end, that is "
+                "not setuid, and that keeps its user (--user starts it as another)"
+            )
             trial = shell_line(["valgrind", "--tool=callgrind", *self._request.command])
             raise ItlbError(seen, needed, f"see what `{trial}` says, or add -d")
         self._run.warnings.append(Notice("simulation_failed", f"{seen[0].upper()}{seen[1:]}."))
@@ -173,7 +175,8 @@ class Simulator:
     def _time_natively(self, progress: Progress) -> tuple[float, float]:
         progress.stage("Timing the command natively", None)
         cpu_before_s = _children_cpu_s()
-        with self._started(self._request.command) as command:
+        with self._held(self._request.command) as command:
+            command.release()
             while not (command.has_ended() or self._interrupts.received):
                 progress.tick(0)
                 self._interrupts.sleep(_TICK_S, {})

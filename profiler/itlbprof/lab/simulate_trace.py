@@ -1,7 +1,5 @@
 """Follows a process tree under callgrind to its end, and adds up its dumps."""
 
-import contextlib
-import os
 import re
 import time
 from collections import defaultdict
@@ -12,9 +10,9 @@ from itlbprof.capture.interrupts import Interrupts
 from itlbprof.capture.launch import HeldCommand
 from itlbprof.lab.callgrind_dump import Counts, Dump
 from itlbprof.lab.callgrind_folder import DumpFolder
+from itlbprof.lab.simulate_tree import ProcessTree
 from itlbprof.run.notice import Notice
-from itlbprof.system.maps import MapEntry, read_maps
-from itlbprof.system.processes import cpu_ticks, descendants, is_alive
+from itlbprof.system.maps import MapEntry
 from itlbprof.wording import plural
 
 _POLL_S = 0.02
@@ -49,85 +47,67 @@ class Trace:
     complaints: list[str] = field(default_factory=list)  # from valgrind's logs
 
 
-def _explained(complaint: str) -> str:
-    cause = next((cause for sign, cause in _CAUSES.items() if sign in complaint), None)
-    return f"{cause} ({complaint})" if cause else complaint
+def _note_complaint(trace: Trace, log: str) -> None:
+    if found := _COMPLAINT.search(log):
+        complaint = found[0].rstrip(".")
+        cause = next((cause for sign, cause in _CAUSES.items() if sign in complaint), None)
+        trace.complaints.append(f"{cause} ({complaint})" if cause else complaint)
 
 
-class _Follower:
-    def __init__(self, folder: DumpFolder) -> None:
-        self.trace = Trace(folder.path.stat().st_uid)
-        self.ticks: dict[int, int] = {}  # of each live process
-        self.busy_at = time.monotonic()
-        self._folder = folder
-        self._last_dump_from_start: dict[int, bool] = {}
+def _add(trace: Trace, dump: Dump) -> None:
+    for function, counts in dump.in_files.items():
+        trace.in_files[function].add(counts)
+    places = trace.elsewhere.setdefault(dump.pid, defaultdict(Counts))
+    for place, counts in dump.elsewhere.items():
+        places[place].add(counts)
 
-    def poll(self) -> None:
-        ended = {pid for pid in self._folder.claim() if not self._observe(pid)}
-        self._folder.claim()  # what they wrote as they ended
-        for dump in self._folder.complete_dumps():
-            self._add(dump)
-        for pid in sorted(ended):
-            self._close(pid)
 
-    def _observe(self, pid: int) -> bool:
-        if not is_alive(pid):
-            return False
-        if self.ticks.get(pid) != (ticks := cpu_ticks(pid)):
-            self.ticks[pid], self.busy_at = ticks, time.monotonic()
-            code = (entry for entry in read_maps(pid) if entry.executable)
-            self.trace.maps.setdefault(pid, {}).update(dict.fromkeys(code))
-        return True
-
-    def _add(self, dump: Dump) -> None:
-        for function, counts in dump.in_files.items():
-            self.trace.in_files[function].add(counts)
-        places = self.trace.elsewhere.setdefault(dump.pid, defaultdict(Counts))
-        for place, counts in dump.elsewhere.items():
-            places[place].add(counts)
+def _collect(trace: Trace, folder: DumpFolder) -> None:
+    for dump in folder.complete_dumps():
+        _add(trace, dump)
         if dump.final:
-            self._last_dump_from_start[dump.pid] = dump.from_start
+            log = folder.take_log(dump.pid)
+            _note_complaint(trace, log)
+            trace.finished += 1
+            trace.repeating += dump.from_start and bool(log) and _START_MARK not in log
 
-    def _close(self, pid: int) -> None:
-        self.ticks.pop(pid, None)
-        log = self._folder.take_log(pid)
-        if complaint := _COMPLAINT.search(log):
-            self.trace.complaints.append(_explained(complaint[0].rstrip(".")))
-        if pid not in self._last_dump_from_start:
-            self.trace.lost += 1
-            return
-        self.trace.finished += 1
-        if self._last_dump_from_start.pop(pid) and _START_MARK not in log:
-            self.trace.repeating += 1
+
+def _account_for_the_rest(trace: Trace, folder: DumpFolder, alive: list[int]) -> None:
+    trace.left_running = alive
+    for pid in sorted(folder.logged_pids().difference(alive)):
+        _note_complaint(trace, folder.take_log(pid))
+        trace.lost += 1
 
 
 def follow(
     command: HeldCommand, folder: DumpFolder, interrupts: Interrupts, tick: Callable[[int], None]
 ) -> Trace:
-    """A signal that we receive is passed on: callgrind dumps as its program ends."""
-    follower, signalled = _Follower(folder), False
+    """Releases the command. A signal that we get is passed on: callgrind dumps as it ends."""
+    tree, signalled = ProcessTree(command.pid), False
+    trace = Trace(folder.path.stat().st_uid, maps=tree.maps)
+    command.release()
     while True:
-        ended = command.has_ended()
-        follower.poll()
+        tree.look()
         if interrupts.received and not signalled:
-            signalled, follower.busy_at = True, time.monotonic()
-            for pid in descendants([command.pid, *follower.ticks]):
-                with contextlib.suppress(OSError):
-                    os.kill(pid, interrupts.received)
-        if (ended or signalled) and time.monotonic() - follower.busy_at > _IDLE_S:
-            break
-        if ended and not follower.ticks:
-            break
-        tick(follower.trace.finished)
+            tree.send(interrupts.received)
+            signalled = True
+        is_idle = time.monotonic() - tree.busy_at > _IDLE_S
+        is_over = tree.has_ended or (is_idle and (signalled or command.has_ended()))
+        _collect(trace, folder)
+        if is_over:
+            _account_for_the_rest(trace, folder, tree.alive)
+            return trace
+        tick(trace.finished)
         interrupts.sleep(_POLL_S, {})
-    follower.trace.left_running = sorted(follower.ticks)
-    return follower.trace
 
 
 def doubts(trace: Trace) -> Iterator[Notice]:
     if trace.lost:
         lost = plural(trace.lost, "process", "processes")
-        text = f"The counts of {lost} are missing: SIGKILL, a full disk or valgrind ended them."
+        text = (
+            f"The counts of {lost} are missing, as after SIGKILL, a full disk, a change of user "
+            "or a failure of valgrind."
+        )
         yield Notice("processes_not_simulated", text)
     if trace.left_running:
         pids = ", ".join(map(str, trace.left_running))

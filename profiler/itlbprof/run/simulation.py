@@ -52,6 +52,7 @@ class ProbePoint:
     dense_ns: list[float] = field(default_factory=list)
     small_ns: list[float] = field(default_factory=list)
     huge_ns: list[float] = field(default_factory=list)  # empty without verified huge pages
+    preempted: int = 0  # how many of all these include another task's time
 
 
 @dataclass

@@ -57,7 +57,7 @@ static long preemptions(void)
 }
 
 /* The nanoseconds that `laps` laps take, after as many to warm caches and predictors.
- * A timing during which another task had the CPU is taken again. */
+ * A timing during which another task had the CPU is taken again, and the last one is negated. */
 int64_t itlb_time_chain(void *entry, uint64_t laps)
 {
     chain_function chain = (chain_function)entry;
@@ -67,8 +67,10 @@ int64_t itlb_time_chain(void *entry, uint64_t laps)
         int64_t start = now_ns();
         chain(laps);
         int64_t elapsed = now_ns() - start;
-        if (preemptions() == earlier || attempt == MOST_ATTEMPTS)
+        if (preemptions() == earlier)
             return elapsed;
+        if (attempt == MOST_ATTEMPTS)
+            return -elapsed;
     }
 }
 
