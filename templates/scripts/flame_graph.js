@@ -17,7 +17,9 @@ class FlameGraph {
       if (nodeAt(event)) this.zoom(Number(nodeAt(event)));
     });
     this.canvas.addEventListener("pointerover", (event) => {
-      if (nodeAt(event)) this.describe(Number(nodeAt(event)));
+      if (!nodeAt(event)) return;
+      this.describe(Number(nodeAt(event)));
+      event.target.title = this.part(".readout").textContent; // which may be scrolled out of view
     });
     this.canvas.addEventListener("pointerleave", () => this.describe(this.current));
     this.part(".frames-window").addEventListener("keydown", (event) => this.press(event));

@@ -14,13 +14,23 @@ function setUpTheme(button) {
 function setUpContents(nav) {
   const links = [...nav.querySelectorAll("a")];
   const isReached = (link) =>
-    document.getElementById(link.hash.slice(1))?.getBoundingClientRect().top < innerHeight / 3;
+    document.getElementById(link.hash.slice(1))?.getBoundingClientRect().top < 120;
   const follow = () => {
     const current = links.findLast(isReached) ?? links[0];
     for (const link of links) link.ariaCurrent = link === current ? "true" : null;
   };
   addEventListener("scroll", follow, { passive: true });
   follow();
+}
+
+// Paper cannot be clicked.
+function setUpPrinting() {
+  addEventListener("beforeprint", () => {
+    const closed = document.querySelectorAll("details:not([open])");
+    const setOpen = (open) => closed.forEach((each) => (each.open = open));
+    setOpen(true);
+    addEventListener("afterprint", () => setOpen(false), { once: true });
+  });
 }
 
 function setUpCopy(box) {

@@ -1,5 +1,7 @@
 // Sorts, searches and folds a table that is complete without any of this.
 
+const FIRST_ROWS = 15;
+
 function sortKey(cell, isNumeric) {
   if (cell.classList.contains("missing")) return null;
   if (!isNumeric) return cell.textContent;
@@ -24,11 +26,11 @@ function sortRows(body, heading) {
 function setUpTable(box) {
   const body = box.querySelector("tbody");
   const total = body.rows.length;
-  if (total < 3) return;
+  if (total < 2) return;
   const search = element("input", { type: "search", placeholder: "Search", ariaLabel: "Search this table" });
   const status = element("output");
   const more = element("button", { type: "button" });
-  const firstRows = Number(box.dataset.firstRows);
+  const firstRows = total > 2 * FIRST_ROWS ? FIRST_ROWS : total;
   let unfolded = false;
 
   function refresh() {
@@ -62,7 +64,9 @@ function setUpTable(box) {
     unfolded = !unfolded;
     refresh();
   });
-  if (total > 8) box.prepend(element("div", { className: "toolbar" }, search, status));
+  if (total > FIRST_ROWS || /^(objects|functions)/.test(box.dataset.key)) {
+    box.prepend(element("div", { className: "toolbar" }, search, status));
+  }
   box.querySelector(".scroller").after(more);
   refresh();
 }

@@ -29,7 +29,7 @@ PRUNED = Frame("[smaller calls]", "", "pruned")
 @dataclass(frozen=True)
 class Budget:
     nodes: int = 20_000  # each may gain a PRUNED child, and all must fit 16 bits
-    name_characters: int = 800_000
+    name_characters: int = 400_000
 
     def split(self, ways: int) -> "Budget":
         return Budget(self.nodes // ways, self.name_characters // ways)

@@ -95,8 +95,9 @@ def flame_of(profile: Profile, samples: Samples, budget: Budget) -> Flame:
     if any(offsets[thread] for thread in set(profile.threads)):
         keys = array("Q", map(add, map(offsets.__getitem__, profile.threads), keys))
     found = tally(keys, profile.periods)
+    calls = {stack: _path(stacks[stack], function_codes) for stack in set(profile.stacks)}
     paths = [
-        name_codes[name] + _path(stacks[stack], function_codes)
+        name_codes[name] + calls[stack]
         for name, stack in map(divmod, found.samples, repeat(len(stacks)))
     ]
     tree = merge_paths(paths, list(found.weights.values()), codes, budget)

@@ -1,7 +1,7 @@
 """Folds time into a grid: each column is one stretch, usually a second, read downwards."""
 
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count, pairwise
 
@@ -41,7 +41,7 @@ def _duration_ns(profile: Profile) -> int:
 def _column_ns(duration_ns: int) -> int:
     shorter = (_SECOND // 10**power for power in range(7))
     size = next((each for each in shorter if duration_ns // each >= _FEWEST_COLUMNS - 1), 1000)
-    longer = (size * factor * 10**power for power in count() for factor in (1, 2, 5))
+    longer: Iterator[int] = (size * factor * 10**power for power in count() for factor in (1, 2, 5))
     return next(each for each in longer if duration_ns // each < _MOST_COLUMNS)
 
 

@@ -22,11 +22,11 @@ class Bar:
 
 def standing_bars(standing: Standing) -> Figure:
     rows = [(peer.name, peer.cpu, peer.value, False) for peer in standing.peers]
-    ours = ("This run", f"{standing.pmu} {standing.evidence}", standing.value, True)
+    ours = ("This run", standing.evidence, standing.value, True)
     rows.insert(len(rows) - standing.peers_below, ours)
     longest = max(value for _, _, value, _ in rows)
     bars = [
-        Bar(label, remark, wording.number(value, 3 if own else 2), value / longest, own)
+        Bar(label, remark, wording.number(value) if own else f"{value:g}", value / longest, own)
         for label, remark, value, own in rows
     ]
     sources = "; ".join(dict.fromkeys(peer.source for peer in standing.peers))
@@ -34,7 +34,8 @@ def standing_bars(standing: Standing) -> Figure:
         f"Above {standing.peers_below} of {len(standing.peers)} published workloads on small "
         f"pages. Sources: {sources}."
     )
-    return Figure("bars", title=f"{standing.metric}, {standing.unit}", bars=bars, caption=caption)
+    title = f"{standing.metric}{standing.pmu and ' on '}{standing.pmu} ({standing.unit})"
+    return Figure("bars", title=title, bars=bars, caption=caption)
 
 
 def timeline_plot(timeline: Timeline) -> Plot:

@@ -100,6 +100,10 @@ def _flame_panels(report: Report) -> Iterator[Panel]:
 
 def _fold_details(page: Page, report: Report) -> None:
     folds = {"profile": ["commands"], "pages": ["obstacles", "code_regions"]}
+    folds |= {"simulation": ["simulation-model"], "forecast": ["forecast-probe"]}
+    simulated = [panel.key for panel in page.panels if panel.key.startswith("simulated-")]
+    for position, key in enumerate(simulated[:2]):
+        folds[key] = simulated[position + 2 :: 2]  # the same table for other page sizes
     for position in range(2, len(report.profiles) + 1):
         folds[f"profile-{position}"] = [f"commands-{position}", f"functions-{position}"]
     for key, details in folds.items():

@@ -6,15 +6,13 @@ from dataclasses import dataclass
 from itlbprof.outputs.document import Table, Value
 
 MOST_ROWS = 1000
-_FIRST_ROWS = 15
 _SHORT_CELL = 20
-_LONGEST_CELL = 600
+_LONGEST_CELL = 400
 
 
 @dataclass(frozen=True)
 class Listing:
     rows: Sequence[Sequence[Value]]
-    first_rows: int  # shown until the reader asks for the others
     left_out: int
     left_out_totals: list[Value]
     full_bars: list[float]  # by column: the share that fills a cell
@@ -32,7 +30,6 @@ def _numbers(rows: Sequence[Sequence[Value]], column: int) -> list[float]:
 
 def listing_of(table: Table) -> Listing:
     rows, rest = table.rows[:MOST_ROWS], table.rows[MOST_ROWS:]
-    first_rows = max(_FIRST_ROWS, table.brief_rows or 3 * _FIRST_ROWS)
     totals: list[Value] = [
         sum(_numbers(rest, column)) if column in table.summed else None
         for column in range(len(table.columns))
@@ -42,4 +39,4 @@ def listing_of(table: Table) -> Listing:
         for column in range(len(table.columns))
     ]
     ends_long = any(isinstance(row[-1], str) and len(row[-1]) > _SHORT_CELL for row in rows)
-    return Listing(rows, first_rows, len(rest), totals, full_bars, ends_long)
+    return Listing(rows, len(rest), totals, full_bars, ends_long)

@@ -39,9 +39,16 @@ def _code_figures(report: Report) -> Iterator[KeyFigure]:
         yield KeyFigure("Pages of hot code", pages, remark)
 
 
+def _simulated_figures(report: Report) -> Iterator[KeyFigure]:
+    for model in report.simulation.models if report.simulation else []:
+        label = f"Page walks on {wording.page_label(model.simulation.page_size)} pages"
+        walks = "" if model.total.walk_mpki is None else wording.number(model.total.walk_mpki)
+        yield KeyFigure(label, walks, "per 1000 instructions; simulated")
+
+
 def _verdict_panel(report: Report) -> Panel:
     verdict = report.verdict
-    tiles = [*_stall_figures(report), *_code_figures(report)]
+    tiles = [*_stall_figures(report), *_code_figures(report), *_simulated_figures(report)]
     banner = Figure(
         "verdict",
         tone=TONES[verdict.outcome],
