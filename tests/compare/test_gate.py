@@ -6,6 +6,7 @@ from itlbprof.analysis.pages import explain_pages
 from itlbprof.analysis.report import analyse
 from itlbprof.errors import UsageError
 from itlbprof.run.file import encode_run
+from itlbprof.run.notice import Notice
 from itlbprof.run.pages import CodeRegion
 from itlbprof.run.records import Run
 from itlbprof.run.simulation import Simulation
@@ -82,6 +83,13 @@ def test_simulated_figures_answer_only_to_their_own_names():
     report = analyse(Run(simulations=[Simulation(4096, 10**6, 5000, 20)]))
     assert outcome(report, "l1_mpki > 4") == outcome(report, "simulated_walks_4k > 19") == "holds"
     assert outcome(report, "itlb_mpki > 100") == "unknown"
+
+
+def test_a_simulation_that_missed_a_process_does_not_pass():
+    run = Run(simulations=[Simulation(4096, 10**6, 5000, 20)])
+    assert outcome(analyse(run), "walks > 20") == "passes"
+    run.warnings.append(Notice("processes_not_simulated", ""))
+    assert outcome(analyse(run), "walks > 20") == "unknown"
 
 
 def test_a_condition_on_pages():

@@ -45,9 +45,11 @@ def page_size_changed(comparison: Comparison) -> bool | None:
     The kernel's accounting comes first, as the samples' share also moves with the load.
     """
     surveys = [side.report.pages for side in (comparison.baseline, comparison.candidate)]
-    if all(survey.objects for survey in surveys):
-        return abs(surveys[1].huge_bytes - surveys[0].huge_bytes) >= surveys[0].sizes.huge / 2
     shares = _page_shares(comparison.rows)
+    if all(survey.objects for survey in surveys):
+        if abs(surveys[1].huge_bytes - surveys[0].huge_bytes) >= surveys[0].sizes.huge / 2:
+            return True
+        shares = [share for share in shares if share[0] == _SHARES_OF[HUGE_TEXT_SHARE]]
     return any(abs(after - before) > _SAME_SHARE for _, before, after in shares) if shares else None
 
 

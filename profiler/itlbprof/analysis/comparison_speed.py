@@ -93,6 +93,8 @@ def _what_is_ruled_out(comparison: Comparison, row: Row) -> str:
     gain = 1 - row.ci[0] if row.better == "lower" else row.ci[1] - 1
     comparison.gain_ruled_out = gain
     text = f" This rules out a gain of more than {signed_change(1 + gain).lstrip('+')}."
+    if row.ci[0] == 0 and row.better == "lower":
+        text = " No size of gain is ruled out."
     if comparison.runs_needed and comparison.runs_needed > comparison.candidate.runs:
         text += (
             f" Detecting {100 * comparison.effect:g}% would take about "

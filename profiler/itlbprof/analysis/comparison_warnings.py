@@ -12,6 +12,7 @@ from itlbprof.run.records import Run
 from itlbprof.wording import number, plural
 
 _SAME_DURATION = 0.05
+_USUAL_OUTLIERS = 0.01
 
 
 def _scope(run: Run) -> str:
@@ -121,8 +122,9 @@ def _design(comparison: Comparison, runs: Sequence[Run]) -> Iterator[Notice]:
             "The wall time is the load's. That measures speed only if the load does a fixed "
             "amount of work; if it runs for a set time, use --score.",
         )
-    outliers = sum(len(each.outliers) for each in (row.before_summary, row.after_summary) if each)
-    if outliers:
+    summaries = list(filter(None, (row.before_summary, row.after_summary)))
+    outliers = sum(len(each.outliers) for each in summaries)
+    if outliers > _USUAL_OUTLIERS * sum(len(each.values) for each in summaries):
         yield Notice(
             "outliers",
             f"{row.name} has {plural(outliers, 'outlier')}, kept in the mean and the interval. "
@@ -136,7 +138,8 @@ def comparison_warnings(
     """`named` says which candidate a warning is about."""
     runs = before.runs + after.runs
     notices = [*_differences(runs), *_evidence(comparison)]
-    if any(run in before.runs for run in after.runs):
+    by_time = {(run.started, run.elapsed_s): run for run in before.runs}
+    if any(by_time.get((run.started, run.elapsed_s)) == run for run in after.runs):
         notices.append(Notice("same_run", "The same run is on both sides."))
     if comparison.verdict != "invalid":
         notices += [*_duration([before, after]), *_pages(comparison, runs)]

@@ -62,13 +62,18 @@ def _of_figures(figures: Sequence[Figure]) -> list[Reading]:
     ]
 
 
+def _incomplete(*reports: Report) -> str:
+    whole = all(each.simulation.is_complete for each in reports if each.simulation)
+    return "" if whole else "the simulated counts are incomplete"
+
+
 def _of_report(report: Report) -> Subject:
     figures = figures_of(report)
     shown = {each.name for each in figures}
     unasked = evaluate_metrics(replace(report.run, metric_names=[ALL])).metrics
     figures += [metric_figure(each) for each in unasked if each.name not in shown]
     outcome = Reading("verdict", report.verdict.outcome, choices=get_args(Outcome))
-    return Subject([*_with_aliases(_of_figures(figures)), outcome])
+    return Subject([*_with_aliases(_of_figures(figures)), outcome], fault=_incomplete(report))
 
 
 def _of_row(row: Row, prefix: str) -> Iterator[Reading]:
@@ -98,6 +103,7 @@ def _of_comparison(comparison: Comparison, name: str) -> Subject:
     if comparison.deciding:
         readings += [replace(each, requested=False) for each in _of_row(comparison.deciding, "")]
     fault = "the comparison is invalid" if comparison.verdict == "invalid" else ""
+    fault = fault or _incomplete(comparison.baseline.report, comparison.candidate.report)
     return Subject(_with_aliases(readings), name, fault)
 
 

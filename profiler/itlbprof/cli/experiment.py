@@ -11,7 +11,7 @@ import click
 
 from itlbprof.cli import options
 from itlbprof.cli.comparison_options import comparison_options
-from itlbprof.errors import ItlbError, UsageError
+from itlbprof.errors import ItlbError
 
 if TYPE_CHECKING:
     from itlbprof.cli.delivery import Delivery
@@ -132,10 +132,11 @@ def command(**given: Any) -> None:  # fmt: skip
     from itlbprof.analysis.comparison import arm_of, compare_arms
     from itlbprof.analysis.comparison_records import Settings
     from itlbprof.cli.delivery import Delivery
+    from itlbprof.cli.experiment_arguments import build_plan
     from itlbprof.run.notice import Notice
 
     delivery = Delivery()
-    plan = _plan(given, delivery)
+    plan = build_plan(given, delivery.conditions)
     rounds: list[list[Run]] = []
     failure, was_stopped = None, False
     try:
@@ -157,62 +158,6 @@ def command(**given: Any) -> None:  # fmt: skip
     delivery.finish(report, failure)
 
 
-def _check_usage(given: dict[str, Any]) -> None:
-    if bool(given["load"]) != bool(given["ready"]):
-        raise UsageError(
-            "--load and --ready go together",
-            "a load, and a command that exits 0 once the server answers",
-            "--ready 'curl -sf http://127.0.0.1:PORT/', or at a pinch --ready 'sleep 2'",
-        )
-    if given["variants"] and (given["method"] or given["libraries"] or given["dlopen"]):
-        raise UsageError(
-            "variants run as they are, so --method, --library and --dlopen do not apply",
-            fix="put the variables from `remap --print-env` before a variant's command",
-        )
-    if given["load_warmup"] and not given["load"]:
-        raise UsageError("--load-warmup needs --load")
-
-
-def _plan(given: dict[str, Any], delivery: "Delivery") -> "Plan":
-    from itlbprof.analysis.gate import condition_names
-    from itlbprof.capture.request import Request
-    from itlbprof.capture.score import compile_score
-    from itlbprof.cli.experiment_variants import plain_command, variants_of
-    from itlbprof.engine.catalogue import selectable_names
-    from itlbprof.engine.user_metrics import load_user_metrics
-    from itlbprof.lab.experiment_plan import Plan
-
-    _check_usage(given)
-    compile_score(given["score"])
-    defined = load_user_metrics(given["metrics_files"], given["defines"])
-    names = [
-        *(given["metric_names"] or ["itlb_stalls", "itlb_mpki"]),
-        *(each.name for each in defined),
-        *(name for name in condition_names(delivery.conditions) if name in selectable_names()),
-    ]
-    request = Request(
-        load=plain_command(given["load"], "--load") if given["load"] else (),
-        metric_names=list(dict.fromkeys(names)),
-        user_metrics=defined,
-        score=given["score"],
-        user=given["user"],
-    )
-    return Plan(
-        variants_of(given["words"], given["variants"], given["method"] or "thp"),
-        request,
-        rounds=given["runs"],
-        budget_s=given["budget_s"],
-        warm_ups=given["warmup"],
-        libraries=given["libraries"] or ["*"],
-        dlopen=given["dlopen"],
-        ready=plain_command(given["ready"], "--ready") if given["ready"] else (),
-        ready_timeout_s=given["ready_timeout"],
-        load_warm_ups=given["load_warmup"],
-        record=given["record"],
-        lower_is_better=given["lower_is_better"],
-    )
-
-
 def _show_progress(text: str) -> None:
     """Never a result: whoever stops at a good-looking one finds gains that are not there."""
     if sys.stderr.isatty():
@@ -228,7 +173,7 @@ def _conduct(
     from itlbprof.lab.experiment_folder import make_folders, save_run
 
     with contextlib.ExitStack() as stack:
-        for number in (signal.SIGTERM, signal.SIGHUP):
+        for number in (signal.SIGTERM, signal.SIGHUP):  # end like Ctrl-C, with a report
             if signal.getsignal(number) != signal.SIG_IGN:
                 stack.callback(
                     signal.signal, number, signal.signal(number, signal.default_int_handler)

@@ -1,7 +1,8 @@
 """Puts the kernel's account of one run's pages into that run."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from itlbprof.analysis.backing import USUAL_HUGE_PAGE, whole_blocks
 from itlbprof.analysis.pages import explain_pages
@@ -62,15 +63,18 @@ def store_pages(run: Run, remappings: Sequence[Remapping]) -> None:
     run.pages.regions = logged + jit if logged else []
 
 
-def obstacles_of(run: Run) -> list[str]:
-    pages = explain_pages(run)
+def obstacles_of(run: Run, passed_over: Iterable[CodeRegion]) -> list[str]:
+    """Why nothing became huge. `passed_over` are the large libraries that --library left out."""
+    regions = [each for each in run.pages.regions if each.kind == "file"] + list(passed_over)
+    pages = explain_pages(replace(run, pages=replace(run.pages, regions=regions)))
     if not (pages.main_object and pages.main_obstacle):
         return []
     if not any(each.blocks for each in pages.objects):
         largest = pages.objects[0]
         return [
             f"It is too small: no object holds a whole, aligned {page_label(pages.sizes.huge)} "
-            f"block of code. The largest is {largest.name}, with {byte_size(largest.text_bytes)}."
+            f"block of code. The largest is {largest.name}, with {byte_size(largest.text_bytes)}.",
+            "A library that is loaded later, such as a JVM's, counts only with --dlopen.",
         ]
     obstacle = pages.main_obstacle
     return [f"{pages.main_object.name}: {obstacle.text}", f"Fix: {obstacle.fix}"]

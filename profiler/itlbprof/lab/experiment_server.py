@@ -66,6 +66,8 @@ def run_aside(
 
 def check_alive(server: HeldCommand, when: str) -> None:
     if server.has_ended():
+        if server.wait() == -signal.SIGINT:  # it shares our terminal, and so our Ctrl-C
+            raise KeyboardInterrupt
         raise TrialError(
             f"the server {describe_exit(server.wait())} {when}",
             "a server that stays in the foreground, on a port that is free",

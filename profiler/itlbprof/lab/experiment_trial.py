@@ -98,6 +98,11 @@ class Bench:
                 run = measure(replace(request, pids=[server.pid]), _Stopper(), ready)
                 if not was_interrupted(run):
                     check_alive(server, "under the load")
+            except TrialError:
+                raise
+            except ItlbError:
+                check_alive(server, "before it could be measured")
+                raise
             finally:
                 stop(server)
         run.target.command = list(variant.command)
@@ -126,7 +131,7 @@ class Bench:
         if not remappings:
             trial.obstacles = self._why_unlogged(variant)
         elif trial.intended_pages == "huge" and not any(r.region.huge_bytes for r in remappings):
-            trial.obstacles = obstacles_of(run)
+            trial.obstacles = obstacles_of(run, self._log.passed_over.values())
 
     def run(self, variant: Variant, request: Request, ready: Preparation, trial: Trial) -> Run:
         """A command that fails still gives a run, which says so, and sets `failure`."""
