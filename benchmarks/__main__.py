@@ -1,5 +1,6 @@
 """`python -m benchmarks [TOPIC...]` prints each figure beside its target."""
 
+import os
 import pkgutil
 import tempfile
 from importlib import import_module
@@ -25,6 +26,8 @@ def topics() -> list[str]:
 @click.option("--quick", is_flag=True, help="Small inputs and few runs: not for publishing.")
 def main(chosen: tuple[str, ...], quick: bool) -> None:
     """Print every performance figure in the docs, or those of some topics."""
+    # An installed package has its bytecode, so the warm-up run must be allowed to write it.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     machine = describe_machine()
     click.echo(
         f"{machine.cpu_model} ({machine.cpu_id}), {machine.cpu_count} CPUs, "

@@ -81,6 +81,7 @@ def test_killed_perfs_leave_what_they_collected(busy, tmp_path):
             os.kill(perf, signal.SIGKILL)
         output = process.communicate(timeout=60)[0]
     assert "killed by SIGKILL" in output
+    assert process.returncode == 1
     assert {"perf_stat_failed", "perf_record_failed"} <= codes(tmp_path / "run")
     assert any(count.value for count in read_run(tmp_path / "run").counting.counts)
 
@@ -136,7 +137,7 @@ def test_a_disk_that_fills_meanwhile_keeps_the_old_file_and_the_new_run(small_di
 
 def test_a_recording_disk_that_fills_meanwhile_keeps_the_counts(small_disk):
     script = f"cat /dev/zero > {small_disk}/filler; head -c 50000000 /dev/zero | sha256sum"
-    document = tool_json("-r", "--", "sh", "-c", script, env={"TMPDIR": str(small_disk)})
+    document = tool_json("-r", "--", "sh", "-c", script, env={"TMPDIR": str(small_disk)}, status=1)
     assert "perf_record_failed" in warning_codes(document)
     assert document["counters"]["task-clock"] > 0
 

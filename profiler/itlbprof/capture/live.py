@@ -96,8 +96,9 @@ class _Measurement:
             chores.append(_Chore(lambda: recorder.witness.observe(self._scope.alive()), 0.25))
         elif self._request.pids:
             chores.append(_Chore(self._scope.alive, 1))  # keeps up with new children
-        if self._request.command:
-            chores.append(_Chore(lambda: self._surveyor.look(self._scope.alive()), 2))
+        if self._request.command or self._request.interval_ms:
+            slowest_s = 2 if self._request.command else 60
+            chores.append(_Chore(lambda: self._surveyor.look(self._scope.alive()), slowest_s))
         return chores
 
     def _sleep(self, seconds: float) -> None:
@@ -116,7 +117,7 @@ class _Measurement:
             if length_s > self._request.interval_ms / 4000:
                 counting.intervals = []
                 run = dataclasses.replace(self._run, counting=counting, elapsed_s=length_s)
-                self._observer.interval(run, end_s)
+                self._observer.interval(self._surveyor.described(run), end_s)
 
     def _target_has_ended(self) -> bool:
         if self._request.command:
@@ -198,14 +199,13 @@ class _Measurement:
             recorder.witness.observe(alive)
             recorder.witness.finish()
         self._surveyor.look(alive)
-        self._surveyor.store(self._run)
         if self._command:
             self._part_with_command(self._command)
         self._instruments.store(self._run)
         self._report_intervals()
         self._store_scores()
         self._run.warnings += doubts(self._run, self._ready.user_only, self._command)
-        return self._run
+        return self._surveyor.described(self._run)
 
 
 def measure(

@@ -1,6 +1,7 @@
 """Describes the busiest processes in scope, while they still exist."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from itlbprof.capture.pages import survey_pages
 from itlbprof.capture.runtimes import detect_runtimes
@@ -48,15 +49,20 @@ class Surveyor:
             for pid in table.keys() - chosen:
                 del table[pid]
 
-    def store(self, run: Run) -> None:
+    def described(self, run: Run) -> Run:
+        """A copy with the processes, runtimes and pages of the latest looks."""
         seen = [pid for pid in self._busiest() if pid in self._processes]
         if run.target.kind == "system":
             seen = [pid for pid in seen if self._ticks[pid]]
-        for pid in seen:
-            pages = self._pages[pid]
-            run.target.processes.append(self._processes[pid])
-            run.runtimes += self._runtimes[pid]
-            run.pages.regions += pages.regions
-            run.pages.thp_disabled_pids += pages.thp_disabled_pids
-            run.pages.denied_pids += pages.denied_pids
-            run.pages.live_collapse = run.pages.live_collapse or pages.live_collapse
+        surveys = [self._pages[pid] for pid in seen]
+        return replace(
+            run,
+            target=replace(run.target, processes=[self._processes[pid] for pid in seen]),
+            runtimes=[runtime for pid in seen for runtime in self._runtimes[pid]],
+            pages=PageSurvey(
+                regions=[region for each in surveys for region in each.regions],
+                thp_disabled_pids=[pid for each in surveys for pid in each.thp_disabled_pids],
+                denied_pids=[pid for each in surveys for pid in each.denied_pids],
+                live_collapse=next((e.live_collapse for e in surveys if e.live_collapse), ""),
+            ),
+        )

@@ -1,5 +1,6 @@
 """The entry point: finds the command, imports only that one, and catches errors once."""
 
+import gc
 import os
 import sys
 from importlib import import_module
@@ -54,6 +55,8 @@ def _fail(error: ItlbError) -> NoReturn:
 
 
 def main() -> None:
+    # Profiles are millions of acyclic tuples, which the collector would walk for nothing.
+    gc.set_threshold(1_000_000)
     try:
         _run(sys.argv[1:])
     except ItlbError as error:

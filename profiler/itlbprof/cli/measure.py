@@ -141,13 +141,13 @@ def command(**given: Any) -> None:  # fmt: skip
 def _measure(given: dict[str, Any], delivery: "Delivery") -> None:
     from itlbprof.analysis.report import analyse
     from itlbprof.capture.live import measure
-    from itlbprof.cli.measure_request import build_request, command_failure, see_command_out
+    from itlbprof.cli.measure_request import build_request, measuring_failure, see_command_out
     from itlbprof.cli.watch import Watch
 
     request = build_request(command, given, delivery)
     watch = Watch(request, delivery)
     run = measure(request, watch)
     run.invocation = [options.PROGRAM, *sys.argv[1:]]
-    failure = command_failure(run, run.target.exit_status)
     with see_command_out(run, watch.still_running):
-        delivery.finish(analyse(delivery.save(run)), failure)
+        shown = delivery.save(run)
+        delivery.finish(analyse(shown), measuring_failure(shown))

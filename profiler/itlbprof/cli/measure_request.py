@@ -28,6 +28,7 @@ from itlbprof.wording import PROGRAM, shell_line
 _SAMPLING_FLAGS = (
     "record", "sample", "frequency", "period", "call_graph", "keep_perf_data", "jvm_perfmap",
 )  # fmt: skip
+_LOSSES = ("perf_stat_failed", "perf_record_failed", "perf_data_not_kept", "recording_unreadable")
 _SAMPLE_FORMATS = {"flamescope", "folded", "pprof", "order_file"}
 
 
@@ -68,6 +69,8 @@ def _sampling(given: dict[str, Any], delivery: Delivery) -> Sampling | None:
     if not re.fullmatch(r"(fp|dwarf)(,\d+)?|lbr|none", call_graph):
         raise UsageError(f"--call-graph is {call_graph!r}", "fp, dwarf, dwarf,SIZE, lbr or none")
     kept = given["keep_perf_data"]
+    if kept == "-":
+        raise UsageError("--keep-perf-data cannot write to standard output", "a file name")
     return Sampling(
         event=given["sample"],
         frequency=given["frequency"],
@@ -129,7 +132,7 @@ def _was_interrupted(run: Run) -> bool:
     return any(warning.code == "interrupted" for warning in run.warnings)
 
 
-def command_failure(run: Run, status: int | None) -> ItlbError | None:
+def _command_failure(run: Run, status: int | None) -> ItlbError | None:
     """The Ctrl-C that ended the measurement reaches the command too, and is no failure."""
     ending = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
     if not status or (_was_interrupted(run) and (-status in ending or status - 128 in ending)):
@@ -137,6 +140,12 @@ def command_failure(run: Run, status: int | None) -> ItlbError | None:
     role = "load" if run.target.load else "command"
     program = os.path.basename((run.target.load or run.target.command)[0])
     return ItlbError(f"the {role} {program} {describe_exit(status)}")
+
+
+def measuring_failure(run: Run) -> ItlbError | None:
+    """What was collected is reported first, but a script must learn that it is incomplete."""
+    lost = (ItlbError(each.text) for each in run.warnings if each.code in _LOSSES)
+    return _command_failure(run, run.target.exit_status) or next(lost, None)
 
 
 @contextlib.contextmanager
@@ -150,5 +159,5 @@ def see_command_out(run: Run, command: HeldCommand | None) -> Iterator[None]:
         elif command:
             if not command.has_ended():
                 tell(f"The measurement is over. Waiting for PID {command.pid} to finish.")
-            if failure := command_failure(run, command.wait()):
+            if failure := _command_failure(run, command.wait()):
                 raise failure

@@ -37,6 +37,7 @@ class Watch(Observer):
             + ("unavailable" if metric.value is None else number(metric.value))
             + (" (approximated)" if metric.evidence == "approximated" else "")
             for metric in metrics.metrics
+            if metric.requested or metric.value is not None
         ]
         for event, total in metrics.counters.items():
             if event.startswith("task-clock") and run.elapsed_s:
