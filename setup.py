@@ -6,6 +6,7 @@ import subprocess
 from glob import glob
 
 from setuptools import Extension, setup
+from setuptools.command.bdist_wheel import bdist_wheel
 from setuptools.command.build_ext import build_ext
 from setuptools.errors import CompileError
 
@@ -30,8 +31,15 @@ class BuildPlainLibraries(build_ext):
             raise CompileError(error) from error
 
 
+class WheelForAnyPython(bdist_wheel):
+    """The libraries depend on the platform, but not on Python's ABI."""
+
+    def get_tag(self):
+        return "py3", "none", super().get_tag()[2]
+
+
 setup(
-    cmdclass={"build_ext": BuildPlainLibraries},
+    cmdclass={"build_ext": BuildPlainLibraries, "bdist_wheel": WheelForAnyPython},
     ext_modules=[
         Extension(
             f"itlbprof.lab.libitlb{name}",
