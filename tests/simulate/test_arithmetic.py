@@ -29,7 +29,7 @@ def misses(pages, entries, ways):
 def chains(tmp_path_factory):
     need_x86_64()
     source = (ROOT / "tests/support/chains.c").read_text()
-    return compile_c(tmp_path_factory.mktemp("chains"), source)
+    return compile_c(tmp_path_factory.mktemp("chains"), source, "-static")
 
 
 def simulate_chains(chains, tmp_path, cpu, size, cycles):
@@ -72,7 +72,7 @@ def test_data_evicts_code_only_from_a_shared_second_level(tmp_path, cpu, evicts)
             return 0;
         }"""
     (tmp_path / "data.c").write_text(source)
-    program = large_text.build(tmp_path, 300, [tmp_path / "data.c", "-Wl,--wrap=main"])
+    program = large_text.build(tmp_path, 300, [tmp_path / "data.c", "-Wl,--wrap=main", "-static"])
     (simulation,) = simulate("--cpu", cpu, "--page-size", "4K", "--", program)["simulations"]
     hot = [row for row in simulation["functions"] if (row["name"] or "").startswith("hot_")]
     assert sum(row["walks"] for row in hot) == pytest.approx(300 * (50 if evicts else 1), rel=0.02)

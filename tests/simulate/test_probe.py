@@ -10,11 +10,12 @@ from itlbprof.lab.probe import run_probe
 from itlbprof.outputs.text_plot import draw_plot
 from itlbprof.outputs.views import probe as view
 from itlbprof.run.machine import Machine
+from itlbprof.system.machine import describe_machine
 from tests.support.commands import tool, warning_codes
 from tests.support.simulation import need_x86_64, probe_data, stepped
 
 GUEST = Machine(hypervisor="KVM", cpu_name="skylake")
-PR_SET_THP_DISABLE = 41
+PR_SET_THP_DISABLE, PR_GET_THP_DISABLE = 41, 42
 
 
 def no_penalty(_pages):
@@ -113,15 +114,15 @@ def test_doctor_probes_this_machine(tmp_path):
     assert "4K pages in the chain" in (tmp_path / "probe.html").read_text()
 
 
-def test_pages_that_are_not_huge_are_never_timed_as_huge():
+def test_pages_that_are_not_huge_are_never_timed_as_huge(monkeypatch):
     need_x86_64()
-    done = tool(
-        "doctor",
-        "--probe",
-        "--json=-",
-        status=None,
-        preexec_fn=lambda: ctypes.CDLL(None).prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0),
-    )
-    document = json.loads(done.stdout)
-    assert "probe_without_huge_pages" in warning_codes(document)
-    assert document["probe"]["huge_pages_extend_reach"] is None
+    monkeypatch.setattr("itlbprof.lab.probe._SECONDS", 0)
+    machine, prctl = describe_machine(), ctypes.CDLL(None).prctl
+    was_disabled = prctl(PR_GET_THP_DISABLE, 0, 0, 0, 0)
+    prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0)
+    try:
+        report = read_probe(run_probe(machine), machine)
+    finally:
+        prctl(PR_SET_THP_DISABLE, was_disabled, 0, 0, 0)
+    assert "probe_without_huge_pages" in {warning.code for warning in report.warnings}
+    assert report.curve[0].huge_ns is None and report.huge_pages_extend_reach is None

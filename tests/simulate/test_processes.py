@@ -60,7 +60,8 @@ int main(int count, char **words) {
 
 @pytest.fixture(scope="module")
 def family(tmp_path_factory):
-    return compile_c(tmp_path_factory.mktemp("family"), FAMILY)
+    """Static, which valgrind starts in a third of the time."""
+    return compile_c(tmp_path_factory.mktemp("family"), FAMILY, "-static")
 
 
 def times_run(document):
@@ -86,6 +87,11 @@ def test_each_instruction_of_the_tree_is_counted_once(family, mode, expected, pr
     assert times_run(document) == expected
     assert document["simulations"][0]["processes"] == processes
     assert not document["warnings"]
+
+
+def test_the_shared_c_library_has_its_forks_seen_too(tmp_path):
+    document = simulate(*ONE_RUN, "--", compile_c(tmp_path, FAMILY), "spawn")
+    assert times_run(document) == [1, 0, 0, 1]
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ SOURCE = "int sum(int *a, int n) { int s = 0; while (n--) s += a[n] * n; return 
 
 def test_two_runs_of_a_compiler_agree(tmp_path):
     (tmp_path / "sum.c").write_text(SOURCE)
-    command = [need("gcc"), "-O1", "-c", "sum.c"]
+    command = [need("gcc"), "-c", "sum.c"]
     runs = [simulate(*ONE_RUN, "--", *command, cwd=tmp_path)["simulations"][0] for _ in range(2)]
     assert (tmp_path / "sum.o").exists()
     for key in ("instructions", "l1_misses", "walks"):

@@ -11,7 +11,7 @@ from itlbprof.run.notice import Notice
 from itlbprof.run.samples import CodeObject
 from itlbprof.run.simulation import SimulatedFunction
 from itlbprof.symbols.binary import all_tables, name_offsets
-from itlbprof.symbols.demangle import demangle
+from itlbprof.symbols.demangle import demangle_all
 from itlbprof.symbols.elf import open_elf
 from itlbprof.symbols.perf_map import read_perf_map
 from itlbprof.symbols.spans import claims, hits
@@ -113,10 +113,11 @@ def _unnamed_jit(totals: dict[tuple[CodeObject, str], Counts]) -> list[Notice]:
 
 def name_counts(trace: Trace) -> tuple[list[CodeObject], list[SimulatedFunction], list[Notice]]:
     totals = _by_function(trace)
+    demangled = demangle_all(symbol for _, symbol in totals)
     rows: dict[CodeObject, int] = {}
     functions = []
     for owner, symbol in sorted(totals, key=lambda key: (key[0].name, key[0].path, key[1])):
-        counts, name = totals[owner, symbol], demangle(symbol)
+        counts, name = totals[owner, symbol], demangled.get(symbol, symbol)
         functions.append(
             SimulatedFunction(
                 name or None,
