@@ -25,7 +25,8 @@ struct Box { int grow(int x) const { return area<int>(x) + area<double>(x); } };
 int main(int, char **words) {
     puts("ready"), fflush(stdout);
     for (timespec now; clock() < atof(words[1]) * CLOCKS_PER_SEC;)
-        for (int i = 0; i < 50; i++) shapes::Box().grow(getppid()), clock_gettime(CLOCK_MONOTONIC, &now);
+        for (int i = 0; i < 50; i++)
+            shapes::Box().grow(getppid()), clock_gettime(CLOCK_MONOTONIC, &now);
 }
 """
 CROWD = r"""
@@ -58,7 +59,8 @@ int main(int count, char **words) {
         for (int i = 0; i < 2000; i++) pthread_join(threads[i], 0);
     }
     if (!strcmp(words[1], "mappings")) {
-        for (int i = 0; i < 30000; i++) mmap(0, 4096, 5 + i % 2 * 2, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        for (int i = 0; i < 30000; i++)
+            mmap(0, 4096, 5 + i % 2 * 2, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
         puts("ready"), fflush(stdout);
         for (;;) burn();
     }

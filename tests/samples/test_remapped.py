@@ -1,6 +1,7 @@
 """Remapped text keeps its object and its functions."""
 
 import subprocess
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -16,7 +17,7 @@ from tests.support.perf_data import Recording, function_samples, leaves
 MIB = 1 << 20
 BUSY_NODE = """
 const rows = Array.from({length: 2000}, (_, at) => ({at, text: "row " + at}));
-function churn() { return JSON.parse(JSON.stringify(rows)).length; }
+function churn() { return rows.map((row) => row.text + row.at).sort().join().split(",").length; }
 console.log("ready");
 for (;;) churn();
 """
@@ -54,11 +55,11 @@ def measure(process):
     return function_samples(tool_json("-p", process.pid, "-t", "0.5", "-r", "--sample=cpu-clock"))
 
 
-def assert_named(counts, owner, least=0.99):
+def assert_named(counts, owner):
     """Nearly all that is not the kernel's is the owner's, and has a function."""
     user = sum(count for (name, _), count in counts.items() if name != "[kernel.kallsyms]")
     named = sum(count for (name, function), count in counts.items() if name == owner and function)
-    assert named >= least * user > 0, counts.most_common(5)
+    assert named >= 0.99 * user > 0, counts.most_common(5)
 
 
 def has_copy(pid):
@@ -74,21 +75,30 @@ def programs(tmp_path_factory):
     }
 
 
-def test_node_with_large_pages(tmp_path):
+@pytest.mark.parametrize("way", ["attached", "imported"])
+def test_node_with_large_pages(tmp_path, way):
     command = [need("node"), "--use-largepages=on", "--perf-basic-prof", "-e", BUSY_NODE]
     with running(*command, stdout=subprocess.PIPE, cwd=tmp_path) as node:
-        try:
-            counts = attach(node)
-            code = [each for each in read_maps(node.pid) if each.executable]
-        finally:
-            Path(f"/tmp/perf-{node.pid}.map").unlink(missing_ok=True)
-    if not any(each.anonymous and each.start == code[at].end for at, each in enumerate(code[1:3])):
+        assert node.stdout.readline() == b"ready\n"
+        code = [each for each in read_maps(node.pid) if each.executable]
+        if way == "attached":
+            counts = measure(node)
+        else:
+            record(tmp_path / "perf.data", "-p", node.pid, "--", "sleep", "0.5")
+    if way == "imported":
+        counts = function_samples(tool_json("report", tmp_path / "perf.data"))
+    Path(f"/tmp/perf-{node.pid}.map").unlink()
+    if not any(
+        after.anonymous and after.start == before.end for before, after in pairwise(code[:4])
+    ):
         pytest.skip("this Node does not remap its text")
-    assert_named(counts, Path(need("node")).resolve().name, least=0.5)
     lost = sum(
-        n for (owner, name), n in counts.items() if not name and owner[:4] in ("[JIT", "[unk")
+        n
+        for (owner, name), n in counts.items()
+        if not name and owner[:4] in ("[JIT", "[unk", "node")
     )
     assert lost < 0.01 * counts.total()
+    assert any((name or "").startswith("Builtins_") for _, name in counts)
 
 
 @pytest.mark.parametrize("kind", ["fixed", "pie", "through ld.so"])

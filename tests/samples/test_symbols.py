@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from itlbprof.capture.recording import import_recording
-from itlbprof.symbols.demangle import demangle
+from itlbprof.symbols.demangle import demangle_all
 from itlbprof.symbols.elf import open_elf
 from tests.support.binaries import LIBRARY, library, map_text, run, symbol_addresses
 from tests.support.perf_data import Recording, codes, leaves, stacks
@@ -172,4 +172,4 @@ def test_a_kernel_that_was_moved_at_boot(tmp_path, source):
     ],
 )
 def test_demangling(symbol, name):
-    assert demangle(symbol) == name
+    assert demangle_all([symbol]).get(symbol, symbol) == name

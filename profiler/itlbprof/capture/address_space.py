@@ -7,7 +7,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from itlbprof.perf.data_changes import Mapped
+from itlbprof.symbols.moved_text import may_be_moved
 from itlbprof.symbols.remapped import NEIGHBOURS
+from itlbprof.system.maps import MapEntry
 
 END_OF_TIME = 2**64
 
@@ -67,7 +69,7 @@ class AddressSpace:
     parent: AddressSpace | None = None  # kept across an exec, since namespaces are
     inherits_code: bool = False
     name: str = ""
-    program: str = ""  # the path of the first file mapped, which is never unloaded
+    program: Mapped | None = None  # the first file mapped, which is never unloaded
     code: Regions = field(default_factory=Regions)
     files: Regions = field(default_factory=Regions)  # anonymous memory displaces none of these
     jitdump: Mapped | None = None
@@ -75,6 +77,9 @@ class AddressSpace:
     @property
     def is_current(self) -> bool:
         return self.died_ns == END_OF_TIME
+
+    def is_program(self, entry: MapEntry) -> bool:
+        return self.program is not None and self.program.entry.path == entry.path
 
     def fork(self, pid: int, time: int) -> AddressSpace:
         child = AddressSpace(pid, time, parent=self, inherits_code=True, name=self.name)
@@ -89,10 +94,11 @@ class AddressSpace:
             return None
         if entry.is_file and not (entry.may_be_copy and self.files.within(entry.start, entry.end)):
             self.files.add(region)
-            self.program = self.program or entry.path
+            self.program = self.program or region
         if entry.anonymous and not entry.executable:
             return None
-        if entry.anonymous and self.code.covers_anonymously(entry.start, entry.end):
+        repeated = entry.anonymous and self.code.covers_anonymously(entry.start, entry.end)
+        if repeated and not may_be_moved(entry):
             return None  # a JIT that flips protections reports the same memory over and over
         displaced = self.code.within(entry.start, entry.end)
         self.code.add(region)

@@ -11,10 +11,10 @@ from itlbprof.capture.jit_names import JitNames
 from itlbprof.capture.kernel_names import KernelNames, kernel_object_name
 from itlbprof.capture.placing import Piece
 from itlbprof.perf.data_changes import KERNEL_PID, Mapped
-from itlbprof.run.interning import Interned, Memo
+from itlbprof.run.interning import Interned
 from itlbprof.run.samples import CodeObject, Function, Mapping
 from itlbprof.symbols.binary import all_tables, name_offsets
-from itlbprof.symbols.demangle import demangle
+from itlbprof.symbols.demangle import demangle_all
 from itlbprof.symbols.spans import Symbol
 from itlbprof.symbols.tenants import Tenant, is_ambiguous, timeline
 
@@ -37,11 +37,26 @@ class Names:
     has_jit_map: set[int] = field(default_factory=set)  # those with any name at all
 
 
+def _demangled(symbols: list[tuple[int, Symbol | None]]) -> list[Function]:
+    plain = demangle_all(symbol.name for _, symbol in symbols if symbol)
+    return [
+        Function(
+            plain.get(symbol.name, symbol.name),
+            owner,
+            symbol.name * (symbol.name in plain),
+            symbol.size,
+        )
+        if symbol
+        else Function(None, owner)
+        for owner, symbol in symbols
+    ]
+
+
 class Namer:
     def __init__(self, binaries: Binaries, jit: JitNames, kernel: KernelNames, size: int) -> None:
         self._binaries, self._jit, self._kernel = binaries, jit, kernel
         self.names = Names([0] * size, [Mapping(0, 0, 0, 0)] * size)
-        self._functions = Memo(self._new_function)
+        self._functions: Interned[tuple[int, Symbol | None]] = Interned()
         self._generated: dict[AddressSpace, list[Piece]] = defaultdict(list)
 
     def name(self, pieces: Iterable[Piece]) -> Names:
@@ -61,18 +76,8 @@ class Namer:
             self._name_file(group)
         for space, generated in self._generated.items():
             self._name_generated(space, generated)
+        self.names.functions = _demangled(self._functions.rows)
         return self.names
-
-    def _new_function(self, key: tuple[int, Symbol | None]) -> int:
-        owner, symbol = key
-        function = Function(None, owner)
-        if symbol:
-            name = demangle(symbol.name)
-            function = Function(
-                name, owner, symbol.name if name != symbol.name else "", symbol.size
-            )
-        self.names.functions.append(function)
-        return len(self.names.functions) - 1
 
     def _assign(
         self, piece: Piece, code: CodeObject, symbols: dict[int, Symbol], shift: int = 0
@@ -109,10 +114,7 @@ class Namer:
 
     def _proves_generated(self, piece: Piece) -> bool:
         """A JIT's own word outweighs a guess, unless the guess concerns the program itself."""
-        if (
-            not (piece.guessed_from and piece.region)
-            or piece.region.entry.path == piece.space.program
-        ):
+        if not (piece.guessed_from and piece.region) or piece.space.is_program(piece.region.entry):
             return False
         tenants = self._jit.tenants(piece.space, list(piece.locations))
         if not tenants:

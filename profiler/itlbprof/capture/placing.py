@@ -8,6 +8,7 @@ from itlbprof.capture.address_space import AddressSpace
 from itlbprof.capture.binaries import Binaries
 from itlbprof.capture.locator import Use
 from itlbprof.perf.data_changes import Mapped
+from itlbprof.symbols.moved_text import may_be_moved, v8_builtins
 from itlbprof.symbols.remapped import TextOwner, is_huge_aligned, likely_owners
 
 
@@ -35,6 +36,7 @@ class Placer:
     def __init__(self, binaries: Binaries, monotonic: bool) -> None:
         self._binaries = binaries
         self._monotonic = monotonic  # then a sighting's times compare with the recording's
+        self._builtins: dict[str, tuple[int, set[int]]] = {}  # by program
 
     def pieces(self, use: Use) -> Iterator[Piece]:
         if use.region is None:
@@ -97,6 +99,21 @@ class Placer:
                     region = _as_mapped(owner, copy.pid, region_of[owner.source].build_id)
                     yield Piece(use.space, region, taken, remapped=True, guessed_from=copy)
                 return
+        yield from self._likely_builtins(use.space, copy, left)
+
+    def _likely_builtins(
+        self, space: AddressSpace, copy: Mapped, left: dict[int, int]
+    ) -> Iterator[Piece]:
+        """V8's copy of its builtins is known by its size."""
+        if (program := space.program) and may_be_moved(copy.entry):
+            if program.entry.path not in self._builtins:
+                with self._binaries.opened(program, space) as elf:
+                    self._builtins[program.entry.path] = v8_builtins(elf) if elf else (0, set())
+            (offset, sizes), (start, end) = self._builtins[program.entry.path], copy.entry[:2]
+            if end - start in sizes:
+                owner = TextOwner(start, end, offset, program.entry)
+                region = _as_mapped(owner, copy.pid, program.build_id)
+                yield Piece(space, region, _take(left, start, end), remapped=True)
 
 
 def _is_credible(owner: TextOwner, copy: Mapped, space: AddressSpace) -> bool:
@@ -104,4 +121,4 @@ def _is_credible(owner: TextOwner, copy: Mapped, space: AddressSpace) -> bool:
     source = owner.source
     inside = source.start <= owner.start and owner.end <= source.end
     only_part = inside and (source.start, source.end) != (owner.start, owner.end)
-    return not only_part or source.path == space.program or is_huge_aligned(copy.entry)
+    return not only_part or space.is_program(source) or is_huge_aligned(copy.entry)

@@ -16,6 +16,7 @@ from itlbprof.capture.sighting import Sighting
 from itlbprof.run.notice import Notice
 from itlbprof.symbols.elf import Elf, as_elf
 from itlbprof.symbols.jitdump import is_jitdump
+from itlbprof.symbols.moved_text import moved_copies
 from itlbprof.symbols.remapped import text_owners
 from itlbprof.system.maps import MapEntry, read_maps
 from itlbprof.system.namespaces import Root, open_mapped, root_identity
@@ -107,7 +108,7 @@ class Witness:
         seen.root = self._root_of(seen.pid) or seen.root
         seen.code, seen.seen_ns = [each for each in maps if each.executable], now
         owners = text_owners(seen.pid, maps)
-        for owner in owners:
+        for owner in owners + moved_copies(seen.pid, maps, owners):
             seen.owners[owner] = seen.owners.get(owner, (now, now))[0], now
         for entry in [*seen.code, *(owner.source for owner in owners)]:
             if entry.is_file:

@@ -1,10 +1,15 @@
 """C++ and Rust names, spelled as `perf report` spells them: no parameters, no return type."""
 
 import re
+from collections.abc import Iterable
 
 from pydemumble import demangle as demumble  # type: ignore[import-untyped]
 
+from itlbprof import limits
+from itlbprof.system.forked import Forked
+
 _LONGEST = 8192  # the demangler recurses once for each level of nesting
+_FEW_BACK_REFERENCES = 12  # each ends in an underscore
 _OPERATOR = r"\boperator(?:\(\)|<=>|<<=?|>>=?|->\*?|[<>]=?| (?:new|delete)(?:\[])?| )"
 _TOKEN = re.compile(rf"{_OPERATOR}|->|[<>(){{}}\[\] ]")
 _PREFIX = re.compile(r"(?:[a-zA-Z-]+ )+(?:to|for) ")  # as in "non-virtual thunk to "
@@ -36,13 +41,34 @@ def _without_return_type(name: str) -> str:
     return name[start:]
 
 
+def _is_mangled(symbol: str) -> bool:
+    return symbol.startswith(("_Z", "_R")) and len(symbol) <= _LONGEST and symbol.isascii()
+
+
 def demangle(symbol: str) -> str:
-    """The symbol itself if it is not mangled."""
-    if not symbol.startswith(("_Z", "_R")) or len(symbol) > _LONGEST or not symbol.isascii():
+    """The symbol itself if it cannot be read. A target's symbols go through `demangle_all`."""
+    if not _is_mangled(symbol):
         return symbol
     mangled = symbol.partition("@")[0]
     if _RUST.search(symbol):
         name: str = demumble(mangled.partition(".llvm.")[0])
     else:
         name = _without_return_type(_without_parameters(demumble(mangled.partition(".")[0])))
-    return name + "@plt" * symbol.endswith("@plt") if name else symbol
+    return name[:_LONGEST] + "@plt" * symbol.endswith("@plt") if name else symbol
+
+
+def _in_a_child(symbols: list[str]) -> list[str] | None:
+    """Back-references let a name of 500 bytes stand for terabytes, and a target picks its names."""
+    room, seconds = 32 * limits.MIB + 32 * sum(map(len, symbols)), 2 + len(symbols) // 2000
+    with Forked(lambda: list(map(demangle, symbols)), room, seconds) as child:
+        return child.result()
+
+
+def demangle_all(symbols: Iterable[str]) -> dict[str, str]:
+    """The name of each symbol that is mangled and can be read."""
+    mangled = list(filter(_is_mangled, set(symbols)))
+    names = _in_a_child(mangled) if mangled else []
+    if names is None:
+        mangled = [each for each in mangled if each.count("_") <= _FEW_BACK_REFERENCES]
+        names = _in_a_child(mangled) or []
+    return {symbol: name for symbol, name in zip(mangled, names, strict=False) if name != symbol}

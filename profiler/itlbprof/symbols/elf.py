@@ -138,6 +138,11 @@ class Elf:
         names = self.read(*rows[self._names_index][4:6]) if self._names_index < len(rows) else b""
         return [Section(c_string(names, row[0], 64), *row[1:]) for row in rows]
 
+    def offset_of(self, address: int) -> int:
+        """Where in the file a link-time address lies, or 0."""
+        inside = (each for each in self.segments if 0 <= address - each.address < each.file_size)
+        return next((address - each.address + each.offset for each in inside), 0)
+
     def section(self, name: str) -> Section | None:
         return next((each for each in self.sections if each.name == name), None)
 

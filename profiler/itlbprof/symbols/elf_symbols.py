@@ -51,8 +51,13 @@ class SymbolTable:
 
     def address_of(self, name: str) -> int:
         """0 if there is no such symbol."""
-        rows = range(len(self.starts))
-        return next((self.starts[row] for row in rows if self.name(row) == name), 0)
+        wanted, at = name.encode(errors="surrogateescape") + b"\0", -1
+        for _ in range(16):  # it may also be the end of longer names
+            if (at := self._names.find(wanted, at + 1)) < 0:
+                break
+            if at in self._name_offsets:
+                return self.starts[self._name_offsets.index(at)]
+        return 0
 
     def _home(self, row: int) -> Section | None:
         """The section of a row that stands for code."""

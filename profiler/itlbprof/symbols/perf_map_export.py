@@ -3,9 +3,11 @@
 from collections.abc import Iterator, Sequence
 
 from itlbprof.symbols.binary import all_tables, name_addresses
-from itlbprof.symbols.demangle import demangle
+from itlbprof.symbols.demangle import demangle_all
 from itlbprof.symbols.elf import Elf
+from itlbprof.symbols.moved_text import moved_copies
 from itlbprof.symbols.remapped import TextOwner, open_source, text_owners
+from itlbprof.system.maps import read_maps
 from itlbprof.system.namespaces import Root
 from itlbprof.wording import printable
 
@@ -19,18 +21,21 @@ def _lines(owner: TextOwner, elf: Elf, roots: Sequence[Root]) -> Iterator[str]:
             inside = {s for table in tables for s in table.starts if first <= s < first + length}
             starts = sorted(inside | {first})  # a function may begin before the copy does
             named = name_addresses(elf, tables, starts)
+            plain = demangle_all(each.name for each in named.values())
             for start, following in zip(starts, [*starts[1:], first + length], strict=True):
                 if symbol := named.get(start):
                     size = min(symbol.size or length, following - start)
-                    name = printable(demangle(symbol.name))
+                    name = printable(plain.get(symbol.name, symbol.name))
                     yield f"{owner.start + start - first:x} {size:x} {name}\n"
 
 
 def remapped_perf_map(pid: int) -> bytes:
     """Empty if the process has no remapped text, or none with symbols."""
     lines: list[str] = []
+    maps = read_maps(pid)
+    owners = text_owners(pid, maps)
     with Root() as host, Root.of_process(pid) or Root() as root:
-        for owner in text_owners(pid):
+        for owner in owners + moved_copies(pid, maps, owners):
             if elf := open_source(pid, owner.source):
                 with elf:
                     lines += _lines(owner, elf, [root, host])

@@ -184,7 +184,7 @@ def _executable_anchor(pid: int) -> list[MapEntry]:
     return []
 
 
-def _holds(memory: int, owner: TextOwner, elf: Elf) -> bool:
+def holds_copy(memory: int, owner: TextOwner, elf: Elf) -> bool:
     """Compare stretches all along it. Most must match: breakpoints and probes patch live text."""
     span = min(owner.end - owner.start, elf.size - owner.offset)
     code: list[bool] = []
@@ -230,7 +230,11 @@ def _confirmed(
         if elf := elf_of(anchor):
             for owner in _placements(copy, anchor, elf.segments):
                 is_free = all(owner.end <= each.start or each.end <= owner.start for each in found)
-                if is_free and (owner[:3], owner.path) not in tried and _holds(memory, owner, elf):
+                if (
+                    is_free
+                    and (owner[:3], owner.path) not in tried
+                    and holds_copy(memory, owner, elf)
+                ):
                     found.append(owner._replace(confirmed=True))
                 tried.add((owner[:3], owner.path))
     return found
