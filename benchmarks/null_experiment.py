@@ -43,7 +43,7 @@ def _windows(program: Path, seconds: int) -> Figure:
     windows = [scores[at : at + _SCORES] for at in range(0, len(scores), _SCORES)]
     pairs = zip(windows[::2], windows[1::2], strict=True)
     intervals = [series_ratio_bounds(before, after, 0.95) for before, after in pairs]
-    different = [bool(each and not each[0] <= 1 <= each[1]) for each in intervals]
+    different = [not low <= 1 <= high for low, high in intervals]
     return _rate("identical windows called different", different, f"pairs of {_SCORES} scores")
 
 

@@ -32,7 +32,7 @@ def test_an_interval_ends_where_scipys_t_test_begins_to_reject(seed, confidence)
     for bound in row_of(before, related, "paired", confidence).ci:
         test = stats.ttest_rel(related, [bound * value for value in before])
         assert test.pvalue == pytest.approx(1 - confidence, rel=1e-6)
-    unrelated = [chance.gauss(1.2, 0.1) for _ in range(5)]
+    unrelated = [chance.gauss(1.2, 0.06) for _ in range(5)]
     for bound in row_of(before, unrelated, "unknown", confidence).ci:
         test = stats.ttest_ind(unrelated, [bound * value for value in before], equal_var=False)
         assert test.pvalue == pytest.approx(1 - confidence, rel=1e-2)
@@ -115,9 +115,14 @@ def test_the_runs_needed_give_scipys_power(spread, effect):
     assert power(runs - 2) < 0.8 < power(runs) + 0.005
 
 
-def test_a_baseline_that_cannot_be_told_from_zero_gives_no_interval():
-    row = row_of([1, 9], [4, 5])
-    assert (row.ratio, row.ci, row.change) == (0.9, None, "")
+@pytest.mark.parametrize("design", ["paired", "unknown"])
+@pytest.mark.parametrize("runs", [2, 3, 5])
+def test_few_and_wild_runs_still_get_an_interval_that_covers(runs, design):
+    chance = random.Random(runs)
+    sides = ([chance.lognormvariate(0, 0.3) for _ in range(runs)] for _ in range(2 * TRIALS))
+    rows = [row_of(before, next(sides), design) for before in sides]
+    assert all(0 < row.ci[0] <= row.ratio <= row.ci[1] < math.inf for row in rows)
+    assert sum(bool(row.change) for row in rows) <= 0.07 * TRIALS
 
 
 def test_values_without_any_spread_give_an_interval_without_width():

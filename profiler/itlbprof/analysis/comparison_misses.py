@@ -33,7 +33,7 @@ def _trend(row: Row) -> MissTrend:
     if row.evidence == "simulated":
         if difference <= max(_SIMULATED_MISSES, _SIMULATED_NOISE * row.before):
             return "unchanged"
-    elif not (row.change if row.method else difference > _COUNTED_NOISE * row.before):
+    elif not (row.change if row.ci else difference > _COUNTED_NOISE * row.before):
         return "unclear"
     return "fell" if row.after < row.before else "rose"
 

@@ -46,7 +46,7 @@ class _Sample:
     def _centred(self, series: Sequence[float]) -> list[float]:
         """The series says how much the figure varies; the totals say what it is."""
         mean = math.fsum(series) / len(series)
-        return [value * self.values[0] / mean for value in series] if mean else list(series)
+        return [value * self.values[0] / mean for value in series] if mean else []
 
     @property
     def estimate(self) -> Estimate | None:
@@ -118,7 +118,8 @@ def _row(named: Figure, before: _Sample, after: _Sample, design: Design, confide
     if before.mean is None or after.mean is None or before.mean <= 0 or after.mean < 0:
         return row
     row.ratio = after.mean / before.mean
-    if not all(figure.has_spread for figure in before.figures + after.figures):
+    has_spread = all(figure.has_spread for figure in before.figures + after.figures)
+    if not has_spread or min(*before.in_order, *after.in_order) < 0:
         return row
     if paired:
         _add_paired_interval(row, before.values, after.values, confidence)

@@ -49,7 +49,7 @@ def deciding_row(rows: Sequence[Row], runs: Sequence[Run]) -> Row | None:
     usable = [known[name] for name in _measures_of_speed(runs) if name in known]
     if usable and usable[0].name == SCORE:
         return usable[0]
-    return next((row for row in usable if row.method), usable[0] if usable else None)
+    return next((row for row in usable if row.ci), usable[0] if usable else None)
 
 
 def _basis(comparison: Comparison, row: Row) -> str:
@@ -73,8 +73,6 @@ def _without_a_measure(runs: Sequence[Run]) -> str:
 
 
 def _without_an_interval(row: Row) -> str:
-    if row.method:
-        return "but the baseline's values are too few or too scattered to bound that. Add runs."
     if row.name == TRANSACTION_RATE:
         return "but one count of transactions a side says nothing of the noise. Use --score."
     if row.name == SCORE:
@@ -93,8 +91,6 @@ def _what_is_ruled_out(comparison: Comparison, row: Row) -> str:
     gain = 1 - row.ci[0] if row.better == "lower" else row.ci[1] - 1
     comparison.gain_ruled_out = gain
     text = f" This rules out a gain of more than {signed_change(1 + gain).lstrip('+')}."
-    if row.ci[0] == 0 and row.better == "lower":
-        text = " No size of gain is ruled out."
     if comparison.runs_needed and comparison.runs_needed > comparison.candidate.runs:
         text += (
             f" Detecting {100 * comparison.effect:g}% would take about "

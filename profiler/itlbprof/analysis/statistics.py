@@ -1,4 +1,4 @@
-"""Summaries of repeated values, and confidence intervals for the ratio of two means."""
+"""Summaries of repeated values, and confidence intervals for the ratio of two positive means."""
 
 import math
 import statistics
@@ -11,6 +11,7 @@ from itlbprof.analysis.distributions import critical_t
 Bounds = tuple[float, float]
 
 POWER = 0.8
+_WIDEST_LOG = 20
 _MOST_RUNS = 10_000_000
 _FEWEST_FOR_OUTLIERS = 5
 _OUTLIER_DEVIATIONS = 3.5 * 1.4826  # 3.5 sd, in median absolute deviations
@@ -70,30 +71,33 @@ def estimate_mean(values: Sequence[float]) -> Estimate:
     return Estimate(statistics.fmean(values), error, len(values) - 1)
 
 
-def _fieller(
-    before: Estimate, after: Estimate, t: float, correlation: float = 0.0
-) -> Bounds | None:
-    """The ratios r for which `after - r * before` is within t standard errors of zero.
+def _bounds(before: Estimate, after: Estimate, t: float, correlation: float = 0.0) -> Bounds:
+    """Fieller's: the ratios r for which `after - r * before` is within t errors of zero.
 
-    They have no upper bound when `before` itself cannot be told from zero.
+    These run to zero or infinity as a mean's own margin nears its size. Past half of it, the
+    interval is made on the ratio's logarithm instead.
     """
-    if before.mean <= t * before.error:
-        return None
+    if not after.mean:
+        return 0.0, 0.0
     ratio = after.mean / before.mean
-    below, above = t * before.error / before.mean, t * after.error / before.mean
-    square, linear = 1 - below * below, ratio - correlation * below * above
-    reach = math.sqrt(max(0.0, linear * linear - square * (ratio * ratio - above * above)))
-    low, high = (linear - reach) / square, (linear + reach) / square
-    return max(0.0, min(low, ratio)), max(high, ratio)
+    below, above = t * before.error / before.mean, t * after.error / after.mean
+    shared = correlation * below * above
+    spread = max(0.0, below * below + above * above - 2 * shared)
+    if max(below, above) > 0.5:
+        factor = math.exp(min(math.sqrt(spread), _WIDEST_LOG))
+        return ratio / factor, ratio * factor
+    reach = math.sqrt(max(0.0, spread + shared * shared - (below * above) ** 2))
+    low, high = ((1 - shared + each) / (1 - below * below) for each in (-reach, reach))
+    return ratio * min(low, 1), ratio * max(high, 1)
 
 
 def paired_ratio_bounds(
     before: Sequence[float], after: Sequence[float], confidence: float
-) -> Bounds | None:
+) -> Bounds:
     """Every ratio of the means that a paired t test does not reject."""
     first, second = estimate_mean(before), estimate_mean(after)
     correlation = statistics.correlation(before, after) if first.error and second.error else 0.0
-    return _fieller(first, second, critical_t(confidence, first.freedom), correlation)
+    return _bounds(first, second, critical_t(confidence, first.freedom), correlation)
 
 
 def _welch_freedom(before: Estimate, after: Estimate, ratio: float) -> float:
@@ -104,23 +108,18 @@ def _welch_freedom(before: Estimate, after: Estimate, ratio: float) -> float:
     return 1 / ((1 - share) ** 2 / before.freedom + share**2 / after.freedom)
 
 
-def ratio_bounds(before: Estimate, after: Estimate, confidence: float) -> Bounds | None:
+def ratio_bounds(before: Estimate, after: Estimate, confidence: float) -> Bounds:
     """Every ratio of the means that Welch's t test does not reject."""
 
-    def bound(side: int) -> float | None:
+    def bound(side: int) -> float:
         # The degrees of freedom depend on the ratio under test: a few rounds settle both.
         ratio = after.mean / before.mean
         for _ in range(4):
             freedom = round(_welch_freedom(before, after, ratio), 3)
-            if (bounds := _fieller(before, after, critical_t(confidence, freedom))) is None:
-                return None
-            ratio = bounds[side]
+            ratio = _bounds(before, after, critical_t(confidence, freedom))[side]
         return ratio
 
-    if before.mean <= 0:
-        return None
-    low, high = bound(0), bound(1)
-    return None if low is None or high is None else (low, high)
+    return bound(0), bound(1)
 
 
 def share_confidence(confidence: float, comparisons: int) -> float:

@@ -76,16 +76,16 @@ def estimate_series_mean(values: Sequence[float]) -> Estimate:
 
 def series_ratio_bounds(
     before: Sequence[float], after: Sequence[float], confidence: float
-) -> Bounds | None:
+) -> Bounds:
     """For two windows in sequence.
 
     A trend that both share would have moved the second window's mean without any change of
     ours, so the interval reaches further on the side where the trend would mislead.
     """
     first, second = estimate_series_mean(before), estimate_series_mean(after)
-    if (bounds := ratio_bounds(first, second, confidence)) is None:
-        return None
-    ratio = second.mean / first.mean
+    if not (ratio := second.mean / first.mean):
+        return 0.0, 0.0
+    bounds = ratio_bounds(first, second, confidence)
+    low, high = (ratio * (bound / ratio) ** _NOISE_ALLOWANCE for bound in bounds)
     drift = math.exp(_TREND_ALLOWANCE * (_trend(before) + _trend(after)) / 2)
-    low, high = (ratio + _NOISE_ALLOWANCE * (bound - ratio) for bound in bounds)
-    return max(0.0, low / max(1.0, drift)), high / min(1.0, drift)
+    return low / max(1.0, drift), high / min(1.0, drift)
