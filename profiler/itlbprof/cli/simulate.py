@@ -53,7 +53,7 @@ def command(
     """
     from itlbprof.analysis.report import analyse
     from itlbprof.cli.delivery import Delivery
-    from itlbprof.cli.measure_request import command_failure
+    from itlbprof.cli.measure_request import measuring_failure
     from itlbprof.cli.simulate_progress import ShownProgress, announce, hint_at_conditions
     from itlbprof.errors import UsageError
     from itlbprof.lab.simulate import SimulationRequest, Simulator
@@ -83,5 +83,4 @@ def command(
     finally:
         progress.clear()
     run.invocation = [options.PROGRAM, *sys.argv[1:]]
-    failure = command_failure(run, run.target.exit_status)
-    delivery.finish(analyse(delivery.save(run)), failure)
+    delivery.finish(analyse(delivery.save(run)), measuring_failure(run))
