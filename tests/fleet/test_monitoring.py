@@ -119,6 +119,7 @@ def test_prometheus_answers_with_our_values(tmp_path):
             "counted",
         )
         wait_until(lambda: query("changes(itlbprof_metric_busy[1m]) >= 3"))
+        wait_until(lambda: query('itlbprof_code_bytes{target="large_text"} > 0'))
         assert query("max_over_time(node_textfile_scrape_error[5m])")[0]["value"][1] == "0"
 
 

@@ -9,6 +9,7 @@ import pytest
 from itlbprof.analysis.fleet import survey_fleet
 from itlbprof.run.file import encode_run
 from itlbprof.run.pages import CodeRegion
+from itlbprof.run.runtime import Runtime
 from tests.support.commands import tool, tool_json, warning_codes
 from tests.support.runs import HUGE, RunBuilder
 
@@ -93,10 +94,11 @@ def test_the_jit_code_of_several_processes_is_one_row():
     builder = RunBuilder().sample(times=2)
     for pid in (1, 2):
         builder.sample("run", f"[JIT] tid {pid}", kind="jit", pid=pid, times=4)
+        builder.run.runtimes.append(Runtime(pid, "node"))
     shares = {
         row.binary.name: row.stake.sample_share for row in survey_fleet([builder.run]).binaries
     }
-    assert shares == pytest.approx({"[JIT]": 0.8, "app": 0.2})
+    assert shares == pytest.approx({"[JIT] node": 0.8, "app": 0.2})
 
 
 def test_a_run_without_samples_counts_for_its_main_binary():

@@ -58,7 +58,8 @@ def test_a_paste_reads_like_the_original(kind):
 
 
 def test_repeats_multiplexing_and_the_command_are_kept():
-    run = import_stat(PLAIN, "plain")
+    run = import_stat("# started on Sun Jul  2 16:33:56 2023\n" + PLAIN, "plain")
+    assert run.started == "2023-07-02T16:33:56"
     assert totals(PLAIN) == COUNTS
     assert [count.running_share for count in run.counting.counts] == [1, 0.3553, 0.4, None]
     assert [count.relative_error for count in run.counting.counts] == [0.005, 0.01, 0.02, None]
@@ -94,6 +95,7 @@ def test_a_window_is_not_taken_for_a_programs_time(subject):
         ),
         ('"1,700","","cycles","9,000","100"', {"cycles": 1700}),
         ("1,23457E+11;;cycles;1,02E+09;100;;", {"cycles": 123457e6}),
+        ("700;;cpu/event=1;umask=2/;9E+02;0E+00", {"cpu/event=1,umask=2/": 700}),
         ("700.0,,cycles,900.0,100.0", {"cycles": 700}),
         ('[\n {\n  "event": "cycles",\n  "counter-value": "700.000000"\n }\n]', {"cycles": 700}),
         ("| 1,700 | cycles |\n| 5 | iTLB-loads |", {"cycles": 1700, "iTLB-loads": 5}),
@@ -141,6 +143,7 @@ def test_another_number_in_the_run_settles_it():
         (PLAIN + PLAIN.replace("69,838", "11,111"), "several_runs", 69838983),
         ("2.000000000 5 cycles\n1.000000000 7 cycles", "several_runs", 5),
         ("5;;cycles;9;100.00\n6;;instructions;#REF!;100.00", "unread_lines", 5),
+        ("9;;cycles;9;100.00\n1.000000000;5;;cycles;9;100.00", "unread_lines", 5),
         ("5;;cycles;a;9;100.00\n7;;cycles;b;9;100.00", "cgroups_summed", 12),
         ("1.000000000 5 cycles\n1.000000000 1 cs\n2.000000000 7 cycles", "partial_interval", 12),
     ],

@@ -134,8 +134,8 @@ def _sampled_binaries(
 ) -> Iterator[tuple[Binary, Stake]]:
     footprints = report.footprint.objects if report.footprint else []
     hot_pages = {each.name: each.coverages[0].pages[90] for each in footprints}
-    runtime, working = report.verdict.runtime, 1 - profile.idle_share
-    jit = Binary(f"[JIT] {runtime.name}" if runtime else "[JIT]")
+    runtimes = {f"[JIT] tid {each.pid}": f"[JIT] {each.name}" for each in report.run.runtimes}
+    working = 1 - profile.idle_share
     for code in profile.objects:
         if code.kind in ("file", "jit"):
             share, movable_share = code.share / working, code.movable_share / working
@@ -151,4 +151,7 @@ def _sampled_binaries(
                 movable_cpus=None if profile.shows_misses else _product(busy_cpus, movable_share),
                 ceiling_cpus=_product(busy_cpus, ceiling),
             )
-            yield jit if code.kind == "jit" else Binary(code.name, code.build_id, code.path), stake
+            if code.kind == "jit":
+                yield Binary(runtimes.get(code.name, "[JIT]")), stake
+            else:
+                yield Binary(code.name, code.build_id, code.path), stake

@@ -10,6 +10,7 @@ def import_stat(text: str, source: str) -> Run:
     is_sleep = bool(output.command) and output.command[0].rpartition("/")[2] == "sleep"
     return Run(
         target=Target(command=output.command, source=source),
+        started=output.started,
         elapsed_s=output.elapsed_s,
         elapsed_relative_error=output.elapsed_relative_error,
         # Beside -a or -p, perf's command is nearly always a sleep.

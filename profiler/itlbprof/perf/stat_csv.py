@@ -25,6 +25,8 @@ from itlbprof.perf.stat_rows import (
 _USUAL_SEPARATORS = (",", ";", "\t", "|", " ")
 _UNQUOTED = "\x1f"  # stands between the fields of a line that a spreadsheet has quoted
 _EXPONENT = r"(?:[eE][-+]?\d\d?)?"  # perf never prints one, but spreadsheets do
+# A spreadsheet takes the commas of cpu/event=1,umask=2/ for separators, and saves its own.
+_SPLIT_TERMS = re.compile(rf"[,;\t{_UNQUOTED}] *")
 _LINES_TRIED = 200
 # The running time and its percentage, with the same text before each.
 _RUNNING_FIELDS = re.compile(r"(\D{1,16}?)\d+\1\d{1,3}[.,]\d\d(?:\1|\s*$)")
@@ -45,7 +47,7 @@ def find_separator(lines: Sequence[str]) -> str:
 def csv_rows(lines: Sequence[str], separator: str) -> Iterator[Row]:
     for number, line in enumerate(lines, 1):
         if could_be_row(line) and (match := _match(line.strip(), separator)):
-            yield _row(number, match, separator)
+            yield _row(number, match)
 
 
 def _match(line: str, separator: str) -> re.Match[str] | None:
@@ -64,11 +66,11 @@ def _row_pattern(separator: str) -> re.Pattern[str]:
     then = " " if separator == " " else f" *{bare} *"
     other = f"(?:(?!{bare}).)"
     if separator.strip() == ",":
-        time, percent = r"\d+\.\d+", rf"\d+(?:\.\d+{_EXPONENT}|,\d\d)?"
-        nanoseconds = rf"\d{{1,20}}(?:\.\d+{_EXPONENT})?"
-        count = rf"\d+(?:\.\d+{_EXPONENT}|,\d\d|,\d{{6}})?"
+        time, percent = r"\d+\.\d+", rf"\d+(?:\.\d+|,\d\d)?{_EXPONENT}"
+        nanoseconds = rf"\d{{1,20}}(?:\.\d+)?{_EXPONENT}"
+        count = rf"\d+(?:\.\d+|,\d\d|,\d{{6}})?{_EXPONENT}"
     else:
-        time, percent = r"\d+[.,]\d+", rf"\d+(?:[.,]\d+{_EXPONENT})?"
+        time, percent = r"\d+[.,]\d+", rf"\d+(?:[.,]\d+)?{_EXPONENT}"
         grouping = "" if separator == " " else r"| \d{3}"
         count = nanoseconds = rf"\d{{1,40}}(?:[.,'\u2019]\d{{1,20}}{grouping}){{0,8}}{_EXPONENT}"
     # Pasting turns tabs into spaces, which lose the empty unit of most events.
@@ -90,17 +92,17 @@ def _row_pattern(separator: str) -> re.Pattern[str]:
 
 
 def _whole_number(text: str) -> int:
-    if re.fullmatch(r"\d+(?:[.,]\d\d?|[.,]\d+[eE].+)?", text):
+    if re.fullmatch(r"\d+(?:[.,]\d\d?|(?:[.,]\d+)?[eE].+)?", text):
         return int(plain_number(text))
     return int(re.sub(r"\D", "", text))
 
 
-def _row(number: int, match: re.Match[str], separator: str) -> Row:
+def _row(number: int, match: re.Match[str]) -> Row:
     noise, running = match["noise"] or match["last_noise"], match["running"]
     return Row(
         line=number,
         value=match["value"],
-        event=match["event"].replace(_UNQUOTED, separator),
+        event=_SPLIT_TERMS.sub(",", match["event"]),
         unit=match["unit"] or "",
         time_s=plain_number(match["time"]) if match["time"] else None,
         place=match["place"] or "",

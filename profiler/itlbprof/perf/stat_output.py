@@ -1,8 +1,10 @@
 """Reads the output of `perf stat`: any version, format and locale, as printed or as pasted."""
 
+import contextlib
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 
 from itlbprof.errors import InputError
 from itlbprof.perf.pasted import repaired, unquoted
@@ -18,6 +20,7 @@ from itlbprof.wording import plural
 _SUBJECT = re.compile(r"(process id |thread id )?['\u2018\"]?(.*?)['\u2019\"]?(?: \(\d+ runs\))?:?")
 _NOT_A_COMMAND = re.compile(r"system wide|CPU\(s\) .*|BPF program\(s\) .*|pipe")
 _REPEATS = re.compile(r"\((\d{1,9}) runs\):?$")
+_STARTED = re.compile(r"# started on \w{3} (\w{3} +\d+ [\d:]{8} \d{4})")
 _COMMENT_MARK = re.compile(r"^\s*#+")
 _LONGEST_PREFIX = 200
 
@@ -28,6 +31,7 @@ class StatOutput:
     elapsed_s: float | None = None
     elapsed_relative_error: float | None = None  # of the mean, from `perf stat -r`
     command: list[str] = field(default_factory=list)  # perf prints it without its quoting
+    started: str = ""  # ISO 8601 without a zone, since perf prints local time
     attached: bool = False  # perf watched CPUs or processes, not a command of its own
     warnings: list[Notice] = field(default_factory=list)
 
@@ -46,8 +50,16 @@ def parse_stat(text: str, source: str, separator: str | None = None) -> StatOutp
             "perf stat -o FILE ...",
         )
     output = _read_run(runs[0], source)
+    output.started = _started(text)
     output.warnings += _doubts(runs, lines, source)
     return output
+
+
+def _started(text: str) -> str:
+    if stamp := _STARTED.search(text):
+        with contextlib.suppress(ValueError):
+            return datetime.strptime(stamp[1], "%b %d %H:%M:%S %Y").isoformat()
+    return ""
 
 
 def _as_printed(text: str) -> list[str]:

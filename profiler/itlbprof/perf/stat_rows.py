@@ -10,6 +10,7 @@ CPU_SET = r"(?:S\d+(?:-(?:D|CLS|C|L|ID)-?\d+)*|N\d+)"
 UNIT = r"(?:[mnu]?sec|[mnu]s|Joules|Watts|[KMG]i?B|[Bb]ytes|[MG]Hz|'?C|rpm|mWs|[AVW])"
 
 _LONGEST_ROW = 2000
+_TOO_WIDE_A_GAP = " " * 200
 _EVENT_WORD = re.compile(
     r"cycles|instr|inst_|tlb|clock|faults|switches|migrations|branch|cache|miss|walk|stall|slots"
     r"|topdown|uops|retired|-loads|-stores|duration_time|^cs\b|^r[0-9a-f]{2,}\b|^\w+/.+/",
@@ -35,7 +36,8 @@ class Row:
 
 
 def could_be_row(line: str) -> bool:
-    return 0 < len(line) < _LONGEST_ROW
+    """Also keeps the cost of matching a line small."""
+    return 0 < len(line) < _LONGEST_ROW and _TOO_WIDE_A_GAP not in line
 
 
 def looks_like_event(word: str) -> bool:

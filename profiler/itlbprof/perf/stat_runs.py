@@ -46,6 +46,7 @@ def find_runs(lines: Sequence[str], separator: str | None) -> list[PrintedRun]:
     for run, end in zip(runs, [*(run.first_line for run in runs[1:]), len(lines) + 1], strict=True):
         others = (number for number in range(run.first_line, end) if number not in read)
         run.unread = [number for number in others if _resembles_row(lines[number - 1])]
+        run.unread = sorted(run.unread + _lost_their_time(run.rows))
         run.rows = _without_program_output(run)
     runs = _without_summaries([run for run in runs if run.rows or (run.header and run.footer)])
     return [run for run in runs if run.is_certain] or runs
@@ -54,6 +55,11 @@ def find_runs(lines: Sequence[str], separator: str | None) -> list[PrintedRun]:
 def _resembles_row(line: str) -> bool:
     head = line.partition("#")[0].strip()
     return bool(_ROW_START.match(head) and looks_like_event(head) and not _METRIC_ONLY.search(head))
+
+
+def _lost_their_time(rows: Sequence[Row]) -> list[int]:
+    last = max((row.line for row in rows if row.time_s is not None), default=0)
+    return [row.line for row in rows if row.marked and row.time_s is None and row.line < last]
 
 
 def _rows_of_any_format(lines: Sequence[str]) -> list[Row]:

@@ -23,41 +23,44 @@ _SAMPLED = {
     "huge_share": Column("On huge", "share"),
     "hot_pages": Column("Hot pages", "count"),
 }
-_LEGEND = (
-    "Ceiling: the share of cycles stalled in code that can move to huge pages; expect less. "
-    "CPUs to win: the ceiling times the busy CPUs. Movable: sampled on small pages that a huge "
-    "one could replace. Hot pages: the small pages that hold 90% of the samples."
-)
+_LEGEND = {
+    "ceiling": "Ceiling: the share of cycles stalled in code that can move. Expect less.",
+    "ceiling_cpus": "CPUs to win: the ceiling times the busy CPUs.",
+    "movable_share": "Movable: sampled on small pages that a huge one could replace.",
+    "hot_pages": "Hot pages: the small pages that hold 90% of the samples.",
+}
 
 
 def title(fleet: FleetReport) -> str:
     return f"{plural(len(fleet.runs), 'run')} from {plural(len(fleet.hosts), 'host')}"
 
 
-def _headline(fleet: FleetReport) -> Text:
-    first = fleet.hosts[0]
-    ceiling, cpus = first.stake.ceiling, first.stake.ceiling_cpus
-    if ceiling is None and first.stake.outcome in CLEARED:
-        return Text("iTLB stalls are probably not a problem on any host.", "good")
-    if ceiling is None:
-        text = (
-            f"No stall count shows a gain. {first.name} is the first to test, by the walks and "
-            "samples that its runs have; `experiment` gives the proof."
-        )
-        if not (first.stake.walk_mpki or first.stake.movable_share):
-            text = "Cannot tell: no run shows stalls, page walks or code that could move."
+def _headline(first: HostRow) -> Text:
+    stake = first.stake
+    if stake.ceiling is None:
+        if stake.outcome in CLEARED:
+            return Text("iTLB stalls are probably not a problem on any host.", "good")
+        if not (stake.walk_mpki or stake.movable_share):
+            return Text("Cannot tell: no run shows a gain, or code that could move.", "unsure")
+        text = f"Cannot tell without its stall count, but {first.name} is the first host to test."
         return Text(text, "unsure")
-    if ceiling < WORTHWHILE_CEILING:
-        return Text(
-            f"No host shows a gain of even {percent(WORTHWHILE_CEILING, 0)} from huge pages.",
-            "good",
-        )
-    amount = f", or {number(cpus, 2)} CPUs" if cpus else ""
+    if stake.ceiling < WORTHWHILE_CEILING:
+        return Text(f"No host shows a gain of even {percent(WORTHWHILE_CEILING, 0)}.", "good")
+    amount = f", or {number(stake.ceiling_cpus, 2)} CPUs" if stake.ceiling_cpus else ""
     return Text(
-        f"Huge pages would pay most on {first.name}: at most {percent(ceiling)} of its cycles"
-        f"{amount}, by {first.stake.evidence} stalls.",
+        f"Huge pages would pay most on {first.name}: at most {percent(stake.ceiling)} of its "
+        f"cycles{amount}, by {stake.evidence} stalls.",
         "bad",
     )
+
+
+def _legend(hosts: Sequence[HostRow]) -> list[Text]:
+    terms = [
+        text
+        for name, text in _LEGEND.items()
+        if any(getattr(host.stake, name) is not None for host in hosts)
+    ]
+    return [Text(" ".join(terms), "muted")] if terms else []
 
 
 def _table(
@@ -107,8 +110,8 @@ def _binaries_table(rows: Sequence[BinaryRow]) -> Table:
 
 def sections(fleet: FleetReport) -> list[Section]:
     found = [
-        Section("verdict", "Where huge pages would pay most", [_headline(fleet)]),
-        Section("hosts", "By host", [_hosts_table(fleet.hosts), Text(_LEGEND, "muted")]),
+        Section("verdict", "Where huge pages would pay most", [_headline(fleet.hosts[0])]),
+        Section("hosts", "By host", [_hosts_table(fleet.hosts), *_legend(fleet.hosts)]),
     ]
     if fleet.binaries:
         note = "Shares are of the runs that a binary is in. Its CPUs are summed over hosts."
