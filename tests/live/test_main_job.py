@@ -1,6 +1,7 @@
 import json
 import re
 import subprocess
+import sys
 
 import pytest
 
@@ -80,7 +81,9 @@ def test_defined_metric_agrees_with_perf_stat_beside_it(tmp_path):
     work = "import mmap; m = mmap.mmap(-1, 400 << 20); m[::4096] = bytes(102400)"
     peer = ["perf", "stat", "-x;", "-o", tmp_path / "peer", "-e", "page-faults,task-clock"]
     define = "faults=1000*page-faults/task-clock"
-    [metric] = tool_json("--define", define, "--", *peer, "python3", "-Sc", work)["metrics"]
+    document = tool_json("--define", define, "--", *peer, sys.executable, "-Sc", work)
+    [metric] = document["metrics"]
+    assert document["profiles"] == [], "software metrics need no timer samples in their place"
     rows = [line.split(";") for line in (tmp_path / "peer").read_text().splitlines()[2:]]
     counts = {row[2].partition(":")[0]: float(row[0]) for row in rows}
     expected = 1000 * counts["page-faults"] / counts["task-clock"]

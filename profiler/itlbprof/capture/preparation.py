@@ -6,9 +6,11 @@ from itlbprof.capture.counting import CountingPlan, SampleChoice, plan_counting,
 from itlbprof.capture.request import Request
 from itlbprof.capture.scope import Scope
 from itlbprof.engine.catalogue import check_cpu_name, check_metric_names
+from itlbprof.engine.model import MetricDefinition
+from itlbprof.engine.openings import is_hardware
+from itlbprof.engine.selection import select_metrics
 from itlbprof.perf.access import check_access
 from itlbprof.perf.executable import Perf, find_perf
-from itlbprof.run.counts import Counting
 from itlbprof.run.machine import Machine
 from itlbprof.system.machine import describe_machine
 
@@ -25,6 +27,10 @@ class Preparation:
     sample_choices: list[SampleChoice] = field(default_factory=list)
 
 
+def _is_software(metric: MetricDefinition) -> bool:
+    return any(not any(map(is_hardware, recipe.formula.names)) for recipe in metric.recipes)
+
+
 def prepare(request: Request) -> Preparation:
     names = check_metric_names(request.metric_names, request.user_metrics)
     cpu_name = check_cpu_name(request.cpu_name)
@@ -36,8 +42,9 @@ def prepare(request: Request) -> Preparation:
     machine.cpu_name = cpu_name
     user_only = check_access(perf, scope.target.pids, scope.per_cpu)
     plan = plan_counting(perf, machine, names, list(request.user_metrics), user_only)
-    unopened = plan.label(Counting()).counts
-    lacks_counters = any(count.status in ("hidden", "not_supported") for count in unopened)
+    lacks_counters = bool(plan.unopened) and not all(
+        _is_software(each.metric) for each in select_metrics(names, request.user_metrics)
+    )
     sampling = request.sampling
     if sampling is None or (sampling.only_without_counters and not lacks_counters):
         return Preparation(machine, names, perf, user_only, plan)
