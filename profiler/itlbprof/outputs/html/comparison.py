@@ -23,7 +23,8 @@ _LABELS = {
     "elapsed_s": "Wall time",
     "score": "Score",
     "itlb_stalls": "iTLB stalls",
-    "itlb_mpki": "Page walks for code",
+    "itlb_mpki": "Page walks per instruction",
+    "itlb_walks": "Page walks",
     "huge_share": "Samples on huge pages",
     "huge_text_share": "Code on huge pages",
 }
@@ -63,7 +64,6 @@ def _dress_verdict(panel: Panel, comparison: Comparison, alone: bool) -> None:
         "verdict",
         tone=_TONES[comparison.verdict],
         headline=comparison.speed_statement,
-        evidence=comparison.deciding and comparison.deciding.evidence,
         tiles=list(_key_figures(comparison)),
     )
     panel.blocks[0] = banner
@@ -111,6 +111,8 @@ def _like_profiles(comparison: Comparison) -> list[tuple[Profile, Samples]]:
 
 def _sample_panels(comparison: Comparison, suffix: str, budget: Budget) -> Iterator[Panel]:
     if not (sides := _like_profiles(comparison)):
+        words = "Heat maps and a flame graph need samples of one event on both sides (`-r`)."
+        yield Panel("flame", "Samples", [Text(words, "muted")])
         return
     names = (comparison.baseline.name, comparison.candidate.name)
     profiles = [profile for profile, _ in sides]

@@ -61,5 +61,6 @@ def panels_of(sections: Sequence[Section]) -> list[Panel]:
 
 def origin_of(run: Run) -> list[str]:
     """Where and when, for under the title."""
-    started = run.started and run.started[:16].replace("T", " ") + " UTC"
+    zone = " UTC" if run.started.endswith("+00:00") else ""  # perf's own files give local time
+    started = run.started[:16].replace("T", " ") + zone
     return list(filter(None, (run.machine.hostname, run.machine.cpu_model, started)))

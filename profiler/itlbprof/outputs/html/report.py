@@ -61,7 +61,9 @@ def _add_timelines(page: Page, report: Report) -> None:
 
 def _add_footprint(page: Page, report: Report, footprint: Footprint) -> None:
     addresses = map_addresses(footprint, report.run.samples)
-    tiles = Figure("address_map", map=addresses, drawing=draw_tiles(addresses))
+    profile = next(each for each in report.profiles if each.event == footprint.event)
+    shares_of = profile.share_of + (", idle time aside" if profile.idle_share else "")
+    tiles = Figure("address_map", map=addresses, drawing=draw_tiles(addresses), shares_of=shares_of)
     blocks: list[Block | Figure] = [tiles, *page.take_folded("hot-regions")]
     page.insert_before(["footprint"], Panel("address-map", "Map of the code", blocks))
     if panel := page.panel("footprint"):

@@ -75,13 +75,11 @@ def _column_ticks(grid: Grid) -> list[tuple[str, float]]:
     ]
 
 
-def _highest_label(maps: Iterable[HeatMap], highest: int) -> str:
-    """Samples where each stands for as many events as any other, else the events themselves."""
+def _highest_label(maps: Iterable[HeatMap]) -> str:
     cells = [cell for each in maps for cell in zip(each.weights, each.samples, strict=True)]
-    periods = {weight / count for weight, count in cells if count}
-    if len(periods) == 1:
-        return wording.plural(max(count for _, count in cells), "sample")
-    return f"{highest:,} events"
+    weight, samples = max(cells)
+    is_even = len({weight / count for weight, count in cells if count}) == 1
+    return wording.plural(samples, "sample") + ("" if is_even else f" of total period {weight:,}")
 
 
 def draw_heat(maps: Sequence[tuple[str, HeatMap]]) -> HeatDrawings:
@@ -97,7 +95,7 @@ def draw_heat(maps: Sequence[tuple[str, HeatMap]]) -> HeatDrawings:
         drawings,
         cell=duration(grid.cell_ns),
         column=duration(column_ns),
-        highest=_highest_label((each for _, each in maps), highest),
+        highest=_highest_label(each for _, each in maps),
         column_ticks=_column_ticks(grid),
         row_ticks=[("+" + duration(column_ns * half / 2), 50 * half) for half in range(3)],
     )

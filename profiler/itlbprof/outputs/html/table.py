@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itlbprof.outputs.document import Table, Value
 
 MOST_ROWS = 1000
+_MOST_STACKED_COLUMNS = 5
 _SHORT_CELL = 20
 _LONGEST_CELL = 400
 
@@ -38,5 +39,7 @@ def listing_of(table: Table) -> Listing:
         max(_numbers(rows, column), default=1) or 1 if column in table.summed else 1
         for column in range(len(table.columns))
     ]
-    ends_long = any(isinstance(row[-1], str) and len(row[-1]) > _SHORT_CELL for row in rows)
+    ends_long = len(table.columns) <= _MOST_STACKED_COLUMNS and any(
+        isinstance(row[-1], str) and len(row[-1]) > _SHORT_CELL for row in rows
+    )
     return Listing(rows, len(rest), totals, full_bars, ends_long)
