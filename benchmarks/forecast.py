@@ -1,6 +1,7 @@
 """The forecast against `experiment`. Each figure's detail is its row in docs/simulation.md."""
 
 import json
+import math
 import shutil
 import subprocess
 import sys
@@ -13,7 +14,7 @@ from benchmarks.harness import TOOL, Figure
 
 _EXAMPLE = Path(__file__).resolve().parents[1] / "examples/large_text/build.py"
 _CALLS = 8_000_000  # of the example's hot functions, however many they are
-_EXPERIMENT_S = 20
+_EXPERIMENT_S = 18
 
 _CPP = """
 #include <map>
@@ -45,7 +46,7 @@ public class Words {
 
 
 def _synthetic(scratch: Path, quick: bool) -> Iterator[tuple[str, list[str]]]:
-    for pages in (4096,) if quick else (256, 1024, 4096):
+    for pages in (4096,) if quick else (1024, 4096, 8192):
         program = scratch / f"large_text_{pages}"
         build = [sys.executable, str(_EXAMPLE), f"--hot-pages={pages}", "-o", str(program)]
         subprocess.run(build, check=True, stdout=subprocess.DEVNULL)
@@ -97,6 +98,8 @@ def _compare(scratch: Path, name: str, command: Sequence[str], quick: bool) -> F
         simulated, simulated_s = _simulate(scratch, command)
     budget = ["--runs=5"] if quick else [f"--time={_EXPERIMENT_S}"]
     (experiment,) = _tool(scratch, ["experiment", "--dlopen", *budget], command)["comparisons"]
+    if experiment["verdict"] == "invalid":
+        return Figure(f"time saved, {name}", math.nan, "%", experiment["reason"])
     elapsed = next(row for row in experiment["rows"] if row["name"] == "elapsed_s")
     forecast, saved = simulated["forecast"]["saved_share"], 1 - elapsed["ratio"]
     interval = [1 - ratio for ratio in reversed(elapsed["ci"])]

@@ -61,6 +61,13 @@ def test_parallel_work_is_held_against_its_cpu_time():
     assert forecast(FULL_REACH, cpu_s=10.0).saved_share == pytest.approx((0.001, 0.003))
 
 
+def test_walks_dearer_than_the_native_time_allows_are_left_out():
+    steps = stepped(hit_ns=2, walk_ns=10)
+    probe = probe_data(lambda pages: 80 if pages > 4096 else steps(pages), lambda _: 0, noise=0)
+    assert forecast(probe, (1, 1)).saved_s == pytest.approx((0.010, 0.080))
+    assert forecast(probe, (20, 20)).saved_s == pytest.approx((0.200, 0.200))
+
+
 def test_no_more_than_all_of_the_time_is_saved():
     assert forecast(FULL_REACH, elapsed_s=0.02, cpu_s=0.02).saved_share[1] == 1
 

@@ -1,6 +1,6 @@
 """Prices simulated misses with the probe's costs: what huge pages could save on this machine."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import median
 
 from itlbprof.analysis.probe import Overflow, ProbeReport
@@ -15,7 +15,8 @@ ASSUMPTIONS = (
     "A miss costs what it costs in the probe, where nothing hides it and no data evicts the "
     "page tables from the caches.",
     "The low end takes second-level hits as hidden, and every walk at the probe's smallest "
-    "saving. The high end counts hits in full, and every walk at its largest saving.",
+    "saving. The high end counts hits in full, and every walk at the largest saving whose "
+    "cost fits in the native time.",
     "Page faults, the kernel's own misses and context switches are left out.",
 )
 
@@ -46,8 +47,14 @@ def _savings_ns(overflow: Overflow) -> list[float]:
     return [max(0.0, small - huge) for small, huge in pairs]
 
 
+def _affordable(walks: Overflow, most_ns: float) -> Overflow:
+    """A command cannot have paid more for its walks than the time that it took."""
+    points = [point for point in walks.points if point.small_penalty_ns <= most_ns]
+    return replace(walks, points=points or walks.points[:1])
+
+
 def _saved_ns(small: Simulation, hits: Overflow, walks: Overflow) -> tuple[float, float]:
-    """As if the program, like the probe, kept on huge pages only the misses that the probe did."""
+    """If each of the program's misses on small pages gained what the probe's did."""
     for_walk = _savings_ns(walks)
     for_hits = (small.l1_misses - small.walks) * median(_savings_ns(hits))
     return small.walks * min(for_walk), small.walks * max(for_walk) + for_hits
@@ -69,6 +76,7 @@ def make_forecast(
     native_s = max(basis.elapsed_s, basis.cpu_s)
     if native_s <= 0:
         return Forecast(basis, probe, None, "the command's native time is not known")
+    walks = _affordable(walks, native_s / _NS / max(1, small.walks))
     low_ns, high_ns = _saved_ns(small, hits, walks)
     # Where reach does not grow, the TLB holds small pages still, and the 2M model does not apply.
     if probe.huge_pages_extend_reach and huge is not None:
