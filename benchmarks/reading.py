@@ -1,5 +1,6 @@
 """`report --html` on a large recording of Node, against perf's own readers."""
 
+import atexit
 import os
 import re
 import statistics
@@ -30,28 +31,32 @@ for (let made = 0, end = Date.now() + 1000 * process.argv[2]; Date.now() < end; 
 """
 
 
-def _record(path: Path, samples: int, maps: list[Path]) -> int:
-    """Returns how many samples it has."""
+def record_node(scratch: Path, samples: int) -> Path:
+    """A perf.data of about that many samples. Node's perf map is removed when we exit."""
     allowed = int(Path("/proc/sys/kernel/perf_event_max_sample_rate").read_text())
-    rate, script = min(_FASTEST_HZ, allowed), path.with_suffix(".js")
+    path, script = scratch / f"node-{samples}.data", scratch / "work.js"
     script.write_text(_WORK)
+    rate = min(_FASTEST_HZ, allowed)
     perf = ["perf", "record", "-N", "-g", "-e", "cpu-clock", "-F", str(rate), "-o", str(path)]
     node = ["node", "--perf-basic-prof", str(script), str(samples / rate)]
-    done = subprocess.run(
-        [*perf, "--", *node], cwd=path.parent, capture_output=True, text=True, check=True
-    )
-    maps.append(Path(f"/tmp/perf-{int(done.stdout)}.map"))
-    return int(re.findall(r"\((\d+) samples\)", done.stderr)[-1])
+    done = subprocess.run([*perf, "--", *node], cwd=scratch, capture_output=True, check=True)
+    atexit.register(Path(f"/tmp/perf-{int(done.stdout)}.map").unlink, missing_ok=True)
+    return path
+
+
+def _sample_count(path: Path) -> int:
+    command = ["perf", "report", "--stats", "-i", str(path)]
+    stats = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    return int(re.findall(r" SAMPLE events: +(\d+)", stats)[0])
 
 
 def _peak_mib(timings: list[Timing]) -> float:
     return statistics.median(each.peak_bytes for each in timings) / 2**20
 
 
-def _figures(scratch: Path, quick: bool, maps: list[Path]) -> Iterator[Figure]:
+def figures(scratch: Path, quick: bool) -> Iterator[Figure]:
     wanted = 20_000 if quick else 500_000
-    data, tenfold = scratch / "one.data", scratch / "ten.data"
-    count = _record(data, wanted, maps)
+    data = record_node(scratch, wanted)
     html: list[str | Path] = [TOOL, "report", "--html", scratch / "report.html"]
     report: list[str | Path] = ["perf", "report", "--stdio", "-i", data]
     time_in_turn({"warm up": [*html, data]}, runs=1, warm_up=0)
@@ -62,26 +67,20 @@ def _figures(scratch: Path, quick: bool, maps: list[Path]) -> Iterator[Figure]:
     }
     timings = time_in_turn(commands, runs=1 if quick else 3, warm_up=0)
     graphs = time_in_turn({"ours": commands["ours"], "perf": report}, runs=1, warm_up=0)
-    subject = f"report --html on {count:,} samples, against"
+    subject = f"report --html on {_sample_count(data):,} samples, against"
     yield time_ratio(f"{subject} perf script", timings["ours"], timings["script"], 1 / 3)
-    yield time_ratio(f"{subject} perf report with call graphs", *graphs.values(), at_most=1 / 6)
+    yield time_ratio(
+        f"{subject} perf report with call graphs", graphs["ours"], graphs["perf"], 1 / 6
+    )
     yield time_ratio(f"{subject} perf report -g none", timings["ours"], timings["flat"])
     ours, theirs = _peak_mib(graphs["ours"]), _peak_mib(graphs["perf"])
     detail = f"{ours:.0f} MiB against {theirs:.0f} MiB"
     yield Figure("peak memory, against perf report with call graphs", ours / theirs, "x", detail, 1)
 
-    more = _record(tenfold, 10 * wanted, maps)
+    tenfold = record_node(scratch, 10 * wanted)
+    more = _sample_count(tenfold)
     os.sync()  # or writing it back competes with reading it
     (large,) = time_in_turn({"ours": [*html, tenfold]}, runs=1, warm_up=0)["ours"]
     usual_s = statistics.median(each.wall_s for each in timings["ours"])
     detail = f"{large.wall_s:.3g} s and {_peak_mib([large]):.0f} MiB for {more:,} samples"
     yield Figure("time at ten times the samples", large.wall_s / usual_s, "x", detail, 12)
-
-
-def figures(scratch: Path, quick: bool) -> Iterator[Figure]:
-    maps: list[Path] = []
-    try:
-        yield from _figures(scratch, quick, maps)
-    finally:
-        for each in maps:
-            each.unlink(missing_ok=True)

@@ -8,6 +8,7 @@ import pytest
 
 from itlbprof.capture.recording import import_recording
 from itlbprof.errors import InputError, LimitError
+from itlbprof.perf import data_halves
 from tests.support import perf_data as made
 from tests.support.commands import ROOT, shared_data, tool_json
 from tests.support.perf_data import Recording, codes, leaves
@@ -142,6 +143,23 @@ def test_a_file_cut_within_its_header_is_refused(tmp_path, length):
     path.write_bytes(two_objects(Recording()).content()[:length])
     with pytest.raises(InputError, match=r"cut\.data"):
         import_recording(path)
+
+
+@pytest.mark.parametrize("twist", ["none", "false middle", "truncated"])
+def test_reading_in_halves_changes_nothing(tmp_path, monkeypatch, twist):
+    recording = two_objects(Recording(), 400)
+    if twist == "false middle":  # the middle falls in a record whose content looks like samples
+        recording.record(30, b"".join(recording.records[-100:]))
+    recording.mmap(7, 0x1000, 0x1000, "/absent/c")
+    for each in range(399):
+        recording.sample(7, 0x1000 + each % 50, [0x5000], time=9000 - each)
+    recording.mmap(7, 0x5000, 0x1000, "/absent/d", time=8800)
+    path = recording.write(tmp_path)
+    path.write_bytes(path.read_bytes()[: -150 if twist == "truncated" else None])
+    whole = import_recording(path)
+    monkeypatch.setattr(data_halves, "WORTH_DIVIDING_BYTES", 0)
+    assert import_recording(path) == whole
+    assert len(leaves(whole)) == (798 if twist == "truncated" else 799)
 
 
 def test_a_decompression_bomb_is_refused(tmp_path):

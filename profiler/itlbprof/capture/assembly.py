@@ -71,14 +71,14 @@ class Assembler:
                 (key[0], *callers[key[1]], *callers[key[2]])[: limits.STACK_DEPTH]
             ]
         )
-        sites, pack = self._sites, struct.Struct("III").pack
+        site, stack, pack = self._sites.__getitem__, stack_of.__getitem__, struct.Struct("III").pack
         return [
             pack(thread, 0, 0)
             if visit in reused
             else pack(
                 thread,
-                sites[location, function_of[location], page_size],
-                stack_of[function_of[location], named[inner], named[outer]],
+                site((location, function_of[location], page_size)),
+                stack((function_of[location], named[inner], named[outer])),
             )
             for visit, (_, thread, location, page_size, inner, outer) in enumerate(
                 self._replay.visits

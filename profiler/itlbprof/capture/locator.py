@@ -85,10 +85,8 @@ class Locator:
         return len(self._places.chains) - 1
 
     def _plain_chain(self, returns: bytes) -> int:
-        known = self._returns
-        return self._add_chain(
-            [known[each] for each in to_words(returns, self._places.order) if each]
-        )
+        frames = filter(None, to_words(returns, self._places.order))
+        return self._add_chain(list(map(self._returns.__getitem__, frames)))
 
     def _marked_chain(self, chain: bytes) -> int:
         """A chain with markers that say whose addresses follow. The first of each is exact."""

@@ -1,26 +1,32 @@
 """Gives every location its object and function. Each symbol table is read once, then dropped."""
 
+import collections.abc
+import contextlib
 import os
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import partial
 
 from itlbprof.capture.address_space import AddressSpace
 from itlbprof.capture.binaries import Binaries
+from itlbprof.capture.file_names import Question, look_up, look_up_all
 from itlbprof.capture.jit_names import JitNames
 from itlbprof.capture.kernel_names import KernelNames, kernel_object_name
 from itlbprof.capture.placing import Piece
 from itlbprof.perf.data_changes import KERNEL_PID, Mapped
 from itlbprof.run.interning import Interned
 from itlbprof.run.samples import CodeObject, Function, Mapping
-from itlbprof.symbols.binary import all_tables, name_offsets
 from itlbprof.symbols.demangle import demangle_all
-from itlbprof.symbols.spans import Symbol
 from itlbprof.symbols.tenants import Tenant, is_ambiguous, timeline
+from itlbprof.system.forked import Forked
 
 _UNKNOWN = CodeObject("[unknown]", "unknown")
 _LAST_ADDRESS = 2**64 - 1
+_WORTH_A_CHILD = 5000  # locations; from here on, binaries are read beside the JIT maps
 _Placed = tuple[Piece, Mapped]
+_Symbol = tuple[str, int]  # a name and a size
+_Symbols = collections.abc.Mapping[int, _Symbol]
 
 
 @dataclass
@@ -33,55 +39,71 @@ class Names:
     timelines: dict[int, tuple[list[int], list[int]]] = field(default_factory=dict)
     ambiguous: set[int] = field(default_factory=set)  # reused, with no times to go by
     absent: set[int] = field(default_factory=set)  # objects whose file was not found
+    rejected: set[str] = field(default_factory=set)  # paths that held another build
     jit_spaces: dict[int, AddressSpace] = field(default_factory=dict)  # by object
     has_jit_map: set[int] = field(default_factory=set)  # those with any name at all
 
 
-def _demangled(symbols: list[tuple[int, Symbol | None]]) -> list[Function]:
-    plain = demangle_all(symbol.name for _, symbol in symbols if symbol)
-    return [
-        Function(
-            plain.get(symbol.name, symbol.name),
-            owner,
-            symbol.name * (symbol.name in plain),
-            symbol.size,
-        )
-        if symbol
-        else Function(None, owner)
-        for owner, symbol in symbols
-    ]
+def _question(group: list[_Placed]) -> Question:
+    offsets = {at + _shift(region) for piece, region in group for at in piece.locations}
+    return Question(group[0][1], group[0][0].space, list(offsets))
+
+
+def _shift(region: Mapped) -> int:
+    """From an address to its offset in the file."""
+    return region.entry.offset - region.entry.start
+
+
+def _function(owner: int, symbol: _Symbol | None, plain: dict[str, str]) -> Function:
+    if symbol is None:
+        return Function(None, owner)
+    name, size = symbol
+    return Function(plain.get(name, name), owner, name if name in plain else "", size)
 
 
 class Namer:
     def __init__(self, binaries: Binaries, jit: JitNames, kernel: KernelNames, size: int) -> None:
         self._binaries, self._jit, self._kernel = binaries, jit, kernel
         self.names = Names([0] * size, [Mapping(0, 0, 0, 0)] * size)
-        self._functions: Interned[tuple[int, Symbol | None]] = Interned()
+        self._functions: Interned[tuple[int, _Symbol | None]] = Interned()
         self._generated: dict[AddressSpace, list[Piece]] = defaultdict(list)
 
     def name(self, pieces: Iterable[Piece]) -> Names:
+        in_kernel, in_files = self._sort(pieces)
+        work = partial(look_up_all, self._binaries, list(map(_question, in_files)))
+        with contextlib.ExitStack() as stack:
+            is_long = len(self.names.function_of) >= _WORTH_A_CHILD
+            child = stack.enter_context(Forked(work)) if is_long else None
+            for piece, region in in_kernel:
+                self._name_kernel(piece, region)
+            self._name_generated()
+            answers, plain, self.names.rejected = (child and child.result()) or work()
+        for group, answer in zip(in_files, answers, strict=True):
+            self._name_file(group, *answer)
+        self._name_generated()  # memory files that proved to hold no ELF
+        rows, objects = self._functions.rows, self.names.objects.rows
+        plain |= demangle_all(s[0] for owner, s in rows if s and objects[owner].kind != "file")
+        self.names.functions = [_function(owner, symbol, plain) for owner, symbol in rows]
+        return self.names
+
+    def _sort(self, pieces: Iterable[Piece]) -> tuple[list[_Placed], list[list[_Placed]]]:
+        """Returns the kernel's pieces and each file's. Generated code is set aside."""
+        in_kernel: list[_Placed] = []
         by_file: dict[tuple[str, int, str], list[_Placed]] = defaultdict(list)
         for piece in pieces:
             region = piece.region
             if region is None:
                 self._assign(piece, _UNKNOWN, {})
             elif region.pid == KERNEL_PID:
-                self._name_kernel(piece, region)
+                in_kernel.append((piece, region))
             elif region.entry.anonymous:
                 self._generated[piece.space].append(piece)
             elif not self._proves_generated(piece):
                 entry = region.entry
                 by_file[entry.path, entry.inode, region.build_id].append((piece, region))
-        for group in by_file.values():
-            self._name_file(group)
-        for space, generated in self._generated.items():
-            self._name_generated(space, generated)
-        self.names.functions = _demangled(self._functions.rows)
-        return self.names
+        return in_kernel, list(by_file.values())
 
-    def _assign(
-        self, piece: Piece, code: CodeObject, symbols: dict[int, Symbol], shift: int = 0
-    ) -> int:
+    def _assign(self, piece: Piece, code: CodeObject, symbols: _Symbols, shift: int = 0) -> int:
         """`symbols` is keyed by address plus `shift`."""
         names, owner = self.names, self.names.objects[code]
         mapping = Mapping(piece.space.pid, 0, _LAST_ADDRESS, owner)
@@ -98,13 +120,12 @@ class Namer:
 
     def _name_kernel(self, piece: Piece, region: Mapped) -> None:
         path, build_id = region.entry.path, self._binaries.build_id(region)
-        symbols, shift = self._kernel.name(region, list(piece.locations)), 0
+        symbols: _Symbols = self._kernel.name(region, list(piece.locations))
+        shift = 0
         if not symbols and region.entry.is_file and ".ko" in path:
             shift = -region.entry.start
-            with self._binaries.opened(region, piece.space) as elf:
-                if elf:
-                    tables = all_tables(elf, path, self._binaries.roots(piece.space))
-                    symbols = name_offsets(elf, tables, [a + shift for a in piece.locations])
+            question = Question(region, piece.space, [each + shift for each in piece.locations])
+            _, symbols = look_up(self._binaries, question)
         code = CodeObject(
             kernel_object_name(region), "kernel", path * region.entry.is_file, build_id
         )
@@ -122,43 +143,32 @@ class Namer:
         self._generated[piece.space].append(Piece(piece.space, piece.guessed_from, piece.locations))
         return True
 
-    def _name_file(self, group: list[_Placed]) -> None:
-        space, region = group[0][0].space, group[0][1]
-        path, build_id = region.entry.file_path, self._binaries.build_id(region)
-        shifts = [each.entry.offset - each.entry.start for _, each in group]
-        offsets = {
-            a + shift
-            for (piece, _), shift in zip(group, shifts, strict=True)
-            for a in piece.locations
-        }
-        symbols: dict[int, Symbol] = {}
-        with self._binaries.opened(region, space) as elf:
-            if elf:
-                build_id = elf.build_id
-                tables = all_tables(elf, path, self._binaries.roots(space))
-                symbols = name_offsets(elf, tables, list(offsets))
+    def _name_file(self, group: list[_Placed], found_id: str | None, symbols: _Symbols) -> None:
+        path = group[0][1].entry.file_path
+        build_id = found_id or self._binaries.build_id(group[0][1])
         code = CodeObject(os.path.basename(path) or path, "file", path, build_id)
-        for (piece, _), shift in zip(group, shifts, strict=True):
-            if elf:
-                self._assign(piece, code, symbols, shift)
+        for piece, region in group:
+            if found_id is not None:
+                self._assign(piece, code, symbols, _shift(region))
             elif path.startswith(("/memfd:", "/dev/hugepages")) and not build_id:
                 self._generated[piece.space].append(piece)
             elif path.endswith(".dll"):  # .NET lists its precompiled code in the perf map
-                self._assign_tenants(
-                    piece, code, self._jit.tenants(piece.space, list(piece.locations))
-                )
+                tenants = self._jit.tenants(piece.space, list(piece.locations))
+                self._assign_tenants(piece, code, tenants)
             else:
                 self.names.absent.add(self._assign(piece, code, {}))
 
-    def _name_generated(self, space: AddressSpace, pieces: list[Piece]) -> None:
-        addresses = {address for piece in pieces for address in piece.locations}
-        tenants = self._jit.tenants(space, list(addresses))
-        code = CodeObject(f"[JIT] tid {space.pid}", "jit")
-        for piece in pieces:
-            self._assign_tenants(piece, code, tenants)
-        self.names.jit_spaces[self.names.objects[code]] = space
-        if tenants:
-            self.names.has_jit_map.add(self.names.objects[code])
+    def _name_generated(self) -> None:
+        for space, pieces in self._generated.items():
+            addresses = {address for piece in pieces for address in piece.locations}
+            tenants = self._jit.tenants(space, list(addresses))
+            code = CodeObject(f"[JIT] tid {space.pid}", "jit")
+            for piece in pieces:
+                self._assign_tenants(piece, code, tenants)
+            self.names.jit_spaces[self.names.objects[code]] = space
+            if tenants:
+                self.names.has_jit_map.add(self.names.objects[code])
+        self._generated.clear()
 
     def _assign_tenants(
         self, piece: Piece, code: CodeObject, tenants: dict[int, list[Tenant]]

@@ -81,7 +81,7 @@ def _add_samples(
     run.warnings += witness.warnings
     for name, why in list(jit.refused.items())[:5]:
         run.warnings.append(Notice("jit_map_refused", f"{printable(name)} was not read: {why}."))
-    run.warnings += naming_doubts(run.samples, names, binaries.rejected)
+    run.warnings += naming_doubts(run.samples, names)
     run.warnings += reuse_doubts(visits, replay, names)
 
 

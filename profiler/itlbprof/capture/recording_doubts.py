@@ -73,7 +73,7 @@ def _naming_flag(space: AddressSpace) -> str:
     return "have its runtime write a perf map or a jitdump"
 
 
-def naming_doubts(samples: Samples, names: Names, rejected: set[str]) -> Iterator[Notice]:
+def naming_doubts(samples: Samples, names: Names) -> Iterator[Notice]:
     owner_of = {
         site: function.object
         for site, function in enumerate(map(samples.functions.__getitem__, samples.sites.functions))
@@ -86,7 +86,7 @@ def naming_doubts(samples: Samples, names: Names, rejected: set[str]) -> Iterato
     total = sum(len(profile.sites) for profile in samples.profiles)
     shares = {owner: count / total for owner, count in unnamed.most_common()}
     yield from _unnamed_jit(shares, names)
-    yield from _absent_files(shares, names, rejected)
+    yield from _absent_files(shares, names)
 
 
 def _unnamed_jit(shares: dict[int, float], names: Names) -> Iterator[Notice]:
@@ -108,15 +108,15 @@ def _unnamed_jit(shares: dict[int, float], names: Names) -> Iterator[Notice]:
             )
 
 
-def _absent_files(shares: dict[int, float], names: Names, rejected: set[str]) -> Iterator[Notice]:
+def _absent_files(shares: dict[int, float], names: Names) -> Iterator[Notice]:
     absent = [(names.objects.rows[each], shares[each]) for each in shares if each in names.absent]
-    if paths := [code.path for code, _ in absent if code.path in rejected]:
+    if paths := [code.path for code, _ in absent if code.path in names.rejected]:
         yield Notice(
             "build_id_mismatch",
             f"Not the build that was recorded, and so not used for names: {_listed(paths)}. "
             "Give the recorded files with --symfs.",
         )
-    files = [(c, share) for c, share in absent if c.kind == "file" and c.path not in rejected]
+    files = [(c, share) for c, share in absent if c.kind == "file" and c.path not in names.rejected]
     if sum(share for _, share in files) >= _WORTH_TELLING:
         yield Notice(
             "missing_binary",
@@ -133,12 +133,12 @@ def _absent_files(shares: dict[int, float], names: Names, rejected: set[str]) ->
 
 def reuse_doubts(visits: Sequence[int], replay: Replay, names: Names) -> Iterator[Notice]:
     if names.ambiguous:
-        doubtful = [row[2] in names.ambiguous for row in replay.visits]
-        share = sum(map(doubtful.__getitem__, visits)) / len(visits)
+        some = visits[:: 1 + len(visits) // 20_000]
+        share = sum(replay.visits[each][2] in names.ambiguous for each in some) / len(some)
         if share >= _WORTH_TELLING:
             yield Notice(
                 "jit_addresses_reused",
-                f"{percent(share)} of the samples are at addresses that a JIT used for more than "
-                "one function, and have the latest name. A jitdump (node --perf-prof), recorded "
-                "with `-k mono`, tells them apart.",
+                f"About {percent(share, 0)} of the samples are at addresses that a JIT used for "
+                "more than one function, and have the latest name. A jitdump "
+                "(node --perf-prof), recorded with `-k mono`, tells them apart.",
             )

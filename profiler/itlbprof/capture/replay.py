@@ -5,7 +5,7 @@ from __future__ import annotations
 import struct
 from array import array
 from bisect import bisect_left
-from typing import NamedTuple
+from collections.abc import Callable
 
 from itlbprof.capture.address_space import AddressSpace
 from itlbprof.capture.locator import Locator, Places
@@ -27,16 +27,10 @@ _UNSEEN = -1
 Visit = tuple[int, int, int, int, int, int]
 
 
-class _Reading(NamedTuple):
-    """How to read the shapes of one event, privilege level and thread."""
-
-    event: int
-    thread: int
-    process: Locator
-    locate: Memo[int, int]
-    marker: bytes | None  # that a chain begins with if it begins with the sampled address
-    has_chain: bool
-    has_page_size: bool
+# How to read the shapes of one event, privilege level and thread: the event, the thread, the
+# process, what locates the sampled address, the marker of a chain that begins with that address,
+# and whether there is a chain and a page size. A plain tuple is the quickest to take apart.
+_Reading = tuple[int, int, Locator, Callable[[int], int], bytes | None, bool, bool]
 
 
 class Replay:
@@ -135,19 +129,19 @@ class Replay:
             owner, marker = process, self._user_marker
         elif misc & 7 == _KERNEL_MODE:
             owner, marker = self.kernel, struct.pack(order + "Q", KERNEL_CONTEXT)
-        return _Reading(
-            event, thread, process, owner.exact, marker, layout.has_chain, layout.has_page_size
-        )
+        locate = owner.exact.__getitem__
+        return event, thread, process, locate, marker, layout.has_chain, layout.has_page_size
 
     def _visit(self, rows: list[int]) -> None:
         """After 24 bytes a shape has a count, a marker, the address again, and its callers."""
         order, visits, user_marker = self.places.order, self.visits, self._user_marker
         unpack_front = struct.Struct(order + "6s2xQ8s").unpack_from
         unpack_word = struct.Struct(order + "Q").unpack_from
+        reading = self._readings.__getitem__
         for row in rows:
             shape = self._shapes[row]
             header, address, task = unpack_front(shape)
-            event, thread, process, locate, marker, has_chain, paged = self._readings[header, task]
+            event, thread, process, locate, marker, has_chain, paged = reading((header, task))
             end, page_size, inner, outer = len(shape) & ~7, 0, 0, 0
             if paged and end > 24:
                 end -= 8
@@ -155,12 +149,12 @@ class Replay:
             if has_chain and shape[32:40] != marker:
                 outer = process.marked_callers[shape[32:end]]
             elif has_chain and marker is user_marker:
-                outer = process.callers[shape[48:end]]
+                outer = process.callers.__getitem__(shape[48:end])
             elif has_chain:
                 inner, outer = self._kernel_callers(process, shape[48:end])
             process.shapes.append(row)
             self._visit_of_shape[row] = len(visits)
-            visits.append((event, thread, locate[address], page_size, inner, outer))
+            visits.append((event, thread, locate(address), page_size, inner, outer))
 
     def _kernel_callers(self, process: Locator, chain: bytes) -> tuple[int, int]:
         """Kept apart, the kernel's half and the user's half each repeat far more often."""

@@ -4,7 +4,7 @@ import contextlib
 import re
 import struct
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
@@ -12,9 +12,11 @@ from itlbprof.errors import InputError
 from itlbprof.perf.data_changes import CHANGE_KINDS, Change, parse_change
 from itlbprof.perf.data_events import SMALLEST_ATTR, Event, Field, parse_event
 from itlbprof.perf.data_file import DataFile, read_chunks
+from itlbprof.perf.data_halves import find_middle, read_second_half
 from itlbprof.perf.data_header import Cursor, Header, terminated
 from itlbprof.perf.data_samples import SampleTable
-from itlbprof.perf.data_stream import Record, RecordStream
+from itlbprof.perf.data_stream import Record, RecordStream, SampleBatch
+from itlbprof.system.forked import Forked
 from itlbprof.system.namespaces import open_regular
 
 _LOST, _THROTTLE, _LOST_SAMPLES, _DEFERRED_CHAIN = 2, 5, 13, 22
@@ -44,21 +46,40 @@ class PerfData:
             return self._dropped[event]
         return self._overflowed[event] + self._dropped[event]
 
-    def read(self, chunks: Iterator[bytes], name: str) -> None:
+    def read_file(self, source: DataFile, name: str) -> None:
         stream = RecordStream(self.header.order, name)
-        for chunk in chunks:
-            for item in stream.feed(chunk):
-                if isinstance(item, list):
-                    self.samples.add(item)
-                    continue
-                try:
-                    self._take(item)
-                except struct.error:
-                    self.samples.unreadable += 1
-            if stream.damaged:
-                break
+        rest = source.start
+        if middle := find_middle(source):
+            with Forked(lambda: read_second_half(source, middle)) as child:
+                self._feed(stream, source.chunks(source.start, middle))
+                self.samples.sort_by_time()
+                half = None if stream.cut_short or stream.damaged else child.result()
+            rest = source.end if half else middle
+            if half:
+                self.samples.extend(half[0])
+                self._take_all(map(Record._make, half[1]))
+        self.read_stream(stream, source.chunks(rest, source.end))
+
+    def read_stream(self, stream: RecordStream, chunks: Iterator[bytes]) -> None:
+        self._feed(stream, chunks)
         self.damaged |= stream.damaged
         self.cut_short |= stream.cut_short and not stream.damaged
+
+    def _feed(self, stream: RecordStream, chunks: Iterator[bytes]) -> None:
+        for chunk in chunks:
+            if stream.damaged:
+                return
+            self._take_all(stream.feed(chunk))
+
+    def _take_all(self, items: Iterable[SampleBatch | Record]) -> None:
+        for item in items:
+            if isinstance(item, list):
+                self.samples.add(item)
+                continue
+            try:
+                self._take(item)
+            except struct.error:
+                self.samples.unreadable += 1
 
     def _take(self, record: Record) -> None:
         header = self.header
@@ -149,10 +170,11 @@ def read_perf_data(path: Path, name: str) -> PerfData:
         source = DataFile(file, name)
         data = PerfData(source.header)
         data.unfinished, data.cut_short = source.unfinished, source.cut_short
-        data.read(source.chunks(), name)
+        data.read_file(source, name)
     for part in sorted(parts):
         with _opened(part) as file:
-            data.read(read_chunks(file, 0, part.stat().st_size), str(part))
+            stream = RecordStream(data.header.order, str(part))
+            data.read_stream(stream, read_chunks(file, 0, part.stat().st_size))
     if not data.header.events:
         raise InputError(
             f"{name} ends before it describes any event",

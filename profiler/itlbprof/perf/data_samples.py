@@ -26,6 +26,8 @@ SAMPLE_TYPE = 9
 _NO_TASK = 2**64 - 1
 _SORT_BLOCK = 1 << 9
 
+PackedSamples = tuple[list[bytes], bytes, bytes, bytes]  # the shapes, and the three columns
+
 
 def to_words(content: bytes, order: str) -> array[int]:
     words = array("Q", content)
@@ -55,13 +57,8 @@ class SampleTable:
         for event, group in self._by_event(records).items():
             if event is None:
                 self.unreadable += len(group)
-                continue
-            layout = self.layout(event)
-            if min(map(len, group)) < 8 * layout.head_words:
-                whole = [each for each in group if len(each) >= 8 * layout.head_words]
-                self.unreadable += len(group) - len(whole)
-                group = whole
-            self._add_group(event, layout, group)
+            else:
+                self._add_group(event, self.layout(event), group)
 
     def _by_event(self, records: list[bytes]) -> dict[int | None, list[bytes]]:
         header = self._header
@@ -84,7 +81,12 @@ class SampleTable:
     def _add_group(self, event: int, layout: Layout, records: list[bytes]) -> None:
         first, last, count = layout.first_varying_word, layout.head_words, len(records)
         varying = slice(8 * first, 8 * last)
-        words = to_words(b"".join([each[varying] for each in records]), self._header.order)
+        joined = b"".join([each[varying] for each in records])
+        if first == last or len(joined) < 8 * (last - first) * count:  # some may be too short
+            records = [each for each in records if len(each) >= 8 * last]
+            self.unreadable += count - len(records)
+            joined, count = b"".join([each[varying] for each in records]), len(records)
+        words = to_words(joined, self._header.order)
 
         def column(field: Field, absent: Iterable[int]) -> Iterable[int]:
             word = layout.word_of.get(field)
@@ -143,6 +145,17 @@ class SampleTable:
                 advances.append((self._header.event_of_id[identity], advance))
         return advances
 
+    def packed(self) -> PackedSamples:
+        columns = self.shape_rows.tobytes(), self.times.tobytes(), self.periods.tobytes()
+        return list(self.shapes), *columns
+
+    def extend(self, packed: PackedSamples) -> None:
+        theirs, rows, times, periods = packed
+        renumbered = [self.shapes.setdefault(each, len(self.shapes)) for each in theirs]
+        self.shape_rows.extend(map(renumbered.__getitem__, array("I", rows)))
+        self.times.frombytes(times)
+        self.periods.frombytes(periods)
+
     def sort_by_time(self) -> None:
         """Each CPU's buffer is written in turn, so disorder is local and is mended in place."""
         times = self.times
@@ -162,10 +175,13 @@ class SampleTable:
                 settled, sorted_to = bisect_right(times, bound, settled, end), end
 
     def _sort_range(self, start: int, end: int) -> None:
-        order = sorted(range(end - start), key=self.times[start:end].tolist().__getitem__)
+        times = self.times[start:end].tolist()
+        order = sorted(range(end - start), key=times.__getitem__)
         for column in (self.times, self.periods, self.shape_rows):
             part = column[start:end]
-            column[start:end] = array(column.typecode, [part[each] for each in order])
+            if part[1:] != part[:-1]:  # a timer's periods are all alike
+                cells = times if column is self.times else part.tolist()
+                column[start:end] = array(column.typecode, [cells[each] for each in order])
 
 
 def _summary(times: list[int]) -> tuple[int, int, bool]:

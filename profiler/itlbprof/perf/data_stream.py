@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from itlbprof import limits
 from itlbprof.perf.data_file import too_large
+from itlbprof.perf.data_samples import SAMPLE_TYPE
 
 if TYPE_CHECKING:
     from zstandard import ZstdDecompressionObj
 
-_SAMPLE = 9
 _TRACING_DATA, _FINISHED_ROUND, _AUXTRACE, _COMPRESSED, _COMPRESSED2 = 66, 68, 71, 81, 83
+COMPRESSED_KINDS = (_COMPRESSED, _COMPRESSED2)
 _LAST_PLAUSIBLE_KIND = 255
 # zstd makes up to 128 KiB of 4 bytes, so input is fed in sips to keep each output bounded.
 _SIP_BYTES = 1024
@@ -56,7 +57,7 @@ class RecordStream:
         while at <= last_header:
             kind, size = unpack_header(buffer, at)
             end = at + size
-            if kind == _SAMPLE and end <= length and size >= 8:
+            if kind == SAMPLE_TYPE and end <= length and size >= 8:
                 batch.append(buffer[at:end])
             elif size < 8 or not 0 < kind <= _LAST_PLAUSIBLE_KIND:
                 self._damaged = True
@@ -82,7 +83,7 @@ class RecordStream:
         return int(struct.unpack_from(layout, content.ljust(16, b"\0"))[0])
 
     def _open(self, record: Record) -> Iterator[SampleBatch | Record]:
-        if self._nested or record.kind not in (_COMPRESSED, _COMPRESSED2):
+        if self._nested or record.kind not in COMPRESSED_KINDS:
             yield record
             return
         packed = record.content[8:]

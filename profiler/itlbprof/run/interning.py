@@ -20,7 +20,10 @@ class Interned(dict[Key, int]):
 
 
 class Memo(dict[Key, Value]):
-    """Computes each value once. A hit runs no Python code, so `map` over it is fast."""
+    """Computes each value once.
+
+    In hot loops call the bound `__getitem__`: subscripting a subclass of dict takes twice as long.
+    """
 
     def __init__(self, compute: Callable[[Key], Value]) -> None:
         self._compute = compute

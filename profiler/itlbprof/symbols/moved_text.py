@@ -51,16 +51,16 @@ def moved_copies(
 
 
 def _origin(pid: int, copy: MapEntry, source: MapEntry) -> TextOwner | None:
-    with contextlib.ExitStack() as stack, contextlib.suppress(OSError, OverflowError):
-        memory, elf = open_regular(f"/proc/{pid}/mem"), open_source(pid, source)
-        for each in filter(None, (memory, elf)):
-            stack.callback(each.close)
+    memory = open_regular(f"/proc/{pid}/mem")
+    with memory or contextlib.nullcontext(), contextlib.suppress(OSError, OverflowError):
         needle = os.pread(memory.fileno(), _NEEDLE_BYTES, copy.start) if memory else b""
-        if memory and elf and len(set(needle)) > 8:  # padding is found anywhere
-            for offset in islice(_occurrences(elf, needle), _MOST_TRIED):
-                owner = TextOwner(copy.start, copy.end, offset, source, confirmed=True)
-                if holds_copy(memory.fileno(), owner, elf):
-                    return owner
+        is_telling = len(set(needle)) > 8  # padding is found anywhere
+        if memory and is_telling and (elf := open_source(pid, source)):
+            with elf:
+                for offset in islice(_occurrences(elf, needle), _MOST_TRIED):
+                    owner = TextOwner(copy.start, copy.end, offset, source, confirmed=True)
+                    if holds_copy(memory.fileno(), owner, elf):
+                        return owner
     return None
 
 
