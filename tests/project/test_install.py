@@ -22,9 +22,8 @@ def run(*command, status=0, cwd=None, **variables):
 
 
 def installed(python, source, folder, **variables):
-    run(python, "-m", "venv", "--without-pip", folder / "venv")
-    pip = [sys.executable, "-m", "pip", "--python", folder / "venv/bin/python"]
-    run(*pip, "install", "--quiet", "--no-compile", source, **variables)
+    run(python, "-m", "venv", folder / "venv")
+    run(folder / "venv/bin/pip", "install", "--quiet", "--no-compile", source, **variables)
     return folder / "venv/bin/measure-perf-metric"
 
 

@@ -9,9 +9,11 @@ import resource
 import select
 import signal
 import subprocess
+import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from glob import glob
+from typing import IO
 
 from itlbprof.errors import ItlbError
 from itlbprof.perf.executable import Perf, perf_environment
@@ -88,7 +90,7 @@ class AttachedPerf:
         self, perf: Perf, arguments: Sequence[str], descriptors: int, shared: Sequence[int]
     ) -> None:
         with contextlib.ExitStack() as cleanup:
-            self._stderr = cleanup.enter_context(_memory_file())
+            self._stderr = cleanup.enter_context(_memory_file()).fileno()
             commands, self._commands = os.pipe()
             self._answers, answers = os.pipe()
             lifeline, held = os.pipe()
@@ -184,14 +186,9 @@ class AttachedPerf:
         self._process.wait()
 
 
-@contextlib.contextmanager
-def _memory_file() -> Iterator[int]:
-    """Holds perf's complaints even when the disk is full."""
-    descriptor = os.memfd_create("perf-stderr")
-    try:
-        yield descriptor
-    finally:
-        os.close(descriptor)
+def _memory_file() -> IO[bytes]:
+    """Holds perf's complaints even when the disk is full. Not every Python has memfd_create."""
+    return tempfile.TemporaryFile(dir="/dev/shm" if os.access("/dev/shm", os.W_OK) else None)
 
 
 def _die_with_us(lifeline: int, group: int) -> None:
