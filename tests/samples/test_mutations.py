@@ -15,7 +15,7 @@ import subprocess
 import pytest
 
 from itlbprof.capture.recording import import_recording
-from itlbprof.errors import InputError
+from itlbprof.errors import InputError, LimitError
 from itlbprof.run.consistency import check_consistency
 from itlbprof.symbols.demangle import demangle_all
 from itlbprof.symbols.remapped import owners_in_maps
@@ -46,11 +46,11 @@ def mutants(content):
         yield bytes(mutant)
 
 
-def within_limits(work):
+def within_limits(work, memory=512 << 20):
     def limited():
         with open("/proc/self/statm") as file:
             used = int(file.read().split()[0]) * resource.getpagesize()
-        resource.setrlimit(resource.RLIMIT_AS, (used + (512 << 20),) * 2)
+        resource.setrlimit(resource.RLIMIT_AS, (used + memory,) * 2)
         resource.setrlimit(resource.RLIMIT_CPU, (20 + MUTANTS // 10,) * 2)
         work()
 
@@ -168,6 +168,21 @@ def test_hostile_perf_map(tmp_path, content):
     addresses = range(0x1000, 0x5000)
     _, path, symfs = generated_code(tmp_path, f"tmp/perf-{PID}.map", content, addresses)
     within_limits(lambda: import_recording(path, symfs))
+
+
+def test_forks_of_a_huge_address_space_are_refused(tmp_path):
+    recording = Recording()
+    for each in range(20_000):
+        recording.mmap(1, each << 13, 4096, "//anon")
+    for child in range(2, 20_000):
+        recording.fork(child, 1)
+        recording.mmap(child, 1 << 40, 4096, "//anon")
+
+    def work():
+        with pytest.raises(LimitError):
+            import_recording(recording.write(tmp_path))
+
+    within_limits(work, 1 << 30)
 
 
 def base_36(number):

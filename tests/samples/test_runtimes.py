@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -134,13 +135,24 @@ def test_php(tmp_path, mode):
         assert_jit_named(measure(php.pid), "fibonacci")
 
 
-@pytest.mark.skipif(sys.version_info < (3, 12), reason="-X perf came with Python 3.12")
-def test_python(tmp_path):
+def python_with_trampolines():
+    found = [shutil.which(f"python3.{minor}") for minor in range(12, 20)]
+    for python in filter(
+        None, [sys.executable, *found, *Path.home().glob(".pyenv/*/3.*/bin/python")]
+    ):
+        check = "import sys; sys.activate_stack_trampoline"
+        if subprocess.run([python, "-c", check], capture_output=True).returncode == 0:
+            return python
+    return pytest.skip("needs Python 3.12 or later")
+
+
+def test_python():
+    """Its generated code is a stub for each function, so it takes many samples to land in one."""
     script = (
-        "def spin(): pass\nprint(flush=True)\nwhile True: list(map(lambda _: spin(), range(99)))"
+        "def spin(): pass\nprint(flush=True)\nwhile True: list(map(lambda _: spin(), [0] * 99))"
     )
-    with started(sys.executable, "-Xperf", "-c", script) as (python, _):
-        assert_jit_named(measure(python.pid, seconds=1), "py::")
+    with started(python_with_trampolines(), "-Xperf", "-c", script) as (python, _):
+        assert_jit_named(measure(python.pid, "-F", 10_000), "py::")
 
 
 @pytest.fixture(scope="module")

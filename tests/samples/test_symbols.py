@@ -157,6 +157,8 @@ def test_a_kernel_that_was_moved_at_boot(tmp_path, source):
         ("_ZNK2v88internal4Heap4SizeEv", "v8::internal::Heap::Size"),
         ("_ZN1a3FooIiEEvT_.cold", "a::Foo<int>"),
         ("_ZN12_GLOBAL__N_13runEPFviE", "(anonymous namespace)::run"),
+        ("_ZN1aI1bI1cIiEEErsEi", "a<b<c<int> > >::operator>>"),
+        ("_ZZN1a1bEvENKUliE0_clEi", "a::b()::{lambda(int)#2}::operator()"),
         ("_ZN1aclEi", "a::operator()"),
         ("_ZlsIiER1aS1_T_", "operator<<<int>"),
         ("_Znwm@plt", "operator new@plt"),

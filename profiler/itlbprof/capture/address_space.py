@@ -25,6 +25,11 @@ class Regions:
         if inherited:
             inherited._shared = True
 
+    @property
+    def cost_of_change(self) -> int:
+        """How many ranges the next `add` has to copy."""
+        return len(self._starts) if self._shared else 0
+
     def at(self, address: int) -> Mapped | None:
         index = bisect_right(self._starts, address) - 1
         return self._regions[index] if index >= 0 and address < self._ends[index] else None

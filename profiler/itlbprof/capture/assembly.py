@@ -150,11 +150,13 @@ class Assembler:
             for sample, visit in enumerate(visits):
                 add[visit](sample)
             parts = {n: [_gather(c, members[n], c.typecode) for c in columns] for n in names}
-        return [self._profile(name, part) for name, part in parts.items()]
+        events_of: dict[str, list[int]] = {}
+        for index, event in enumerate(events):
+            events_of.setdefault(event.name, []).append(index)
+        return [self._profile(name, events_of[name], part) for name, part in parts.items()]
 
-    def _profile(self, name: str, columns: list[array[int]]) -> Profile:
+    def _profile(self, name: str, members: list[int], columns: list[array[int]]) -> Profile:
         events = self._data.header.events
-        members = [index for index, event in enumerate(events) if event.name == name]
         event, lost = events[members[0]], sum(map(self._data.lost, members))
         profile = Profile(name, "other", event.precise, lost, *columns)
         if not event.has(Field.TIME):

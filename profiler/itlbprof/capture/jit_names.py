@@ -58,7 +58,7 @@ class JitNames:
             return []
         seen, path = self._binaries.sighting(space), space.jitdump.entry.file_path
         places = [(root, path) for root in self._binaries.roots(space)]
-        with self._trusted(seen.jitdump if seen else None, path, places, seen) as file:
+        with self._trusted(seen.jitdump if seen else None, path, places, space) as file:
             return read_jitdump(file, addresses, self._monotonic) if file else []
 
     def _from_perf_map(self, space: AddressSpace, addresses: list[int]) -> list[Claim]:
@@ -67,7 +67,7 @@ class JitNames:
         inner = f"/tmp/perf-{seen.inner_pid}.map" if seen and seen.inner_pid else path
         roots = binaries.roots(space)
         places = [(root, inner) for root in roots[:-1]] + [(binaries.host, path)]
-        with self._trusted(seen.perf_map if seen else None, inner, places, seen) as file:
+        with self._trusted(seen.perf_map if seen else None, inner, places, space) as file:
             dated = seen and self._monotonic and file is seen.perf_map
             return (
                 read_perf_map(file, addresses, seen.growth if seen and dated else ())
@@ -77,8 +77,10 @@ class JitNames:
 
     @contextlib.contextmanager
     def _trusted(
-        self, held: FileIO | None, path: str, places: list[tuple[Root, str]], seen: Sighting | None
+        self, held: FileIO | None, path: str, places: list[tuple[Root, str]], space: AddressSpace
     ) -> Iterator[FileIO | None]:
+        # A process too brief to be seen most likely had the user of its parent.
+        seen = next(filter(None, map(self._binaries.sighting, space.lineage())), None)
         with contextlib.ExitStack() as stack:
             file, chosen = held, False
             for root, name in places:

@@ -9,6 +9,7 @@ from collections.abc import Callable
 
 from itlbprof.capture.address_space import AddressSpace
 from itlbprof.capture.locator import Locator, Places
+from itlbprof.errors import LimitError
 from itlbprof.perf.data_changes import KERNEL_PID, Change, Forked, Mapped, Renamed
 from itlbprof.perf.data_layout import KERNEL_CONTEXT, USER_CONTEXT
 from itlbprof.perf.data_reader import PerfData
@@ -21,6 +22,7 @@ _KERNEL_MODE, _USER_MODE = 1, 2
 
 _BATCH = 1 << 16
 _UNSEEN = -1
+_MOST_INHERITED_MAPPINGS = 20_000_000
 
 # What a shape meant for a while: its event and thread, its location and page size, and two
 # chains of callers, the kernel's and then the user's.
@@ -46,6 +48,7 @@ class Replay:
             lambda pid: Locator(AddressSpace(pid), self.places, self.kernel)
         )
         self._names: dict[int, str] = {0: "swapper"}
+        self._copies = 0  # of mappings, made when one side of a fork changed its own
         self._readings = Memo(self._reading)
         self._shapes = list(data.samples.shapes)
         self._visit_of_shape = [_UNSEEN] * len(self._shapes)
@@ -79,8 +82,17 @@ class Replay:
         locator = self.kernel if region.pid == KERNEL_PID else self._locators[region.pid]
         if is_jitdump(region.entry.file_path):
             locator.space.jitdump = region
-        elif locator.map(region):
+            return
+        self._copies += locator.space.code.cost_of_change + locator.space.files.cost_of_change
+        if locator.map(region):
             self._forget(locator)
+        self._copies -= locator.space.code.cost_of_change + locator.space.files.cost_of_change
+        if self._copies > _MOST_INHERITED_MAPPINGS:
+            raise LimitError(
+                f"the recording's forks inherit more than {_MOST_INHERITED_MAPPINGS:,} mappings",
+                "fewer processes",
+                "record for less time, or only some of them with -p",
+            )
 
     def _rename(self, change: Renamed, time: int) -> None:
         old = self._locators[change.pid].space

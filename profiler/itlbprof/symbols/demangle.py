@@ -13,6 +13,9 @@ _FEW_BACK_REFERENCES = 12  # each ends in an underscore
 _OPERATOR = r"\boperator(?:\(\)|<=>|<<=?|>>=?|->\*?|[<>]=?| (?:new|delete)(?:\[])?| )"
 _TOKEN = re.compile(rf"{_OPERATOR}|->|[<>(){{}}\[\] ]")
 _PREFIX = re.compile(r"(?:[a-zA-Z-]+ )+(?:to|for) ")  # as in "non-virtual thunk to "
+_CLOSERS = re.compile(r"(\boperator>>)|>>+")
+_UNNAMED = re.compile(r"'unnamed(\d{0,9})'")
+_LAMBDA = re.compile(r"'lambda(\d{0,9})'\(((?:[^()']|\((?:[^()']|\([^()']*\))*\))*)\)")
 _RUST = re.compile(r"^_R|17h[0-9a-f]{16}E")
 
 
@@ -41,6 +44,18 @@ def _without_return_type(name: str) -> str:
     return name[start:]
 
 
+def _ordinal(digits: str) -> int:
+    return int(digits) + 2 if digits else 1
+
+
+def _as_gnu_spells(name: str) -> str:
+    name = _CLOSERS.sub(lambda run: run[1] or " ".join(run[0]), name)
+    name = _UNNAMED.sub(lambda found: f"{{unnamed type#{_ordinal(found[1])}}}", name)
+    for _ in range(4):  # a lambda's parameters may hold lambdas
+        name = _LAMBDA.sub(lambda found: f"{{lambda({found[2]})#{_ordinal(found[1])}}}", name)
+    return name
+
+
 def _is_mangled(symbol: str) -> bool:
     return symbol.startswith(("_Z", "_R")) and len(symbol) <= _LONGEST and symbol.isascii()
 
@@ -54,6 +69,7 @@ def demangle(symbol: str) -> str:
         name: str = demumble(mangled.partition(".llvm.")[0])
     else:
         name = _without_return_type(_without_parameters(demumble(mangled.partition(".")[0])))
+        name = _as_gnu_spells(name)
     return name[:_LONGEST] + "@plt" * symbol.endswith("@plt") if name else symbol
 
 

@@ -5,7 +5,6 @@ from array import array
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from itertools import compress, count
-from operator import not_
 from typing import Literal
 
 from itlbprof.symbols.elf import ET_REL, SHT_SYMTAB, Elf, Section, c_string
@@ -14,6 +13,7 @@ from itlbprof.symbols.spans import Symbol, claims, hits
 _NOTYPE, _FUNC, _IFUNC = 0, 2, 10
 _GLOBAL, _WEAK = 1, 2
 _EM_ARM = 40
+_LARGEST_TABLE = 256 << 20  # bytes: ten million symbols
 _LONGEST_NAME = 1 << 16
 _SEARCH_TABLE = b"\x01\x1b\x03\x3b"  # the one form of .eh_frame_hdr that linkers write
 
@@ -79,7 +79,8 @@ class SymbolTable:
 
     def sizeless(self, function_starts: Sequence[int]) -> Iterator[tuple[int, int]]:
         """Assembly often gives no size. Such a symbol reaches to whatever begins next."""
-        rows = [row for row in compress(count(), map(not_, self.sizes)) if self.is_code(row)]
+        defined = compress(count(), self._homes)
+        rows = [row for row in defined if not self.sizes[row] and self.is_code(row)]
         edges = sorted([*self.starts, *function_starts, 2**64]) if rows else []
         for row in rows:
             start, home = self.starts[row], self._home(row)
@@ -88,7 +89,9 @@ class SymbolTable:
 
 
 def symbol_tables(elf: Elf, kind: int) -> list[SymbolTable]:
-    sections = [each for each in elf.sections if each.kind == kind][:1]
+    sections = [each for each in elf.sections if each.kind == kind and each.size <= _LARGEST_TABLE][
+        :1
+    ]
     return [SymbolTable(elf, each) for each in sections if each.link < len(elf.sections)]
 
 
