@@ -21,7 +21,7 @@ def figures(scratch: Path, quick: bool) -> Iterator[Figure]:
     recording = record_node(scratch, 20_000 if quick else 500_000)
     time_command([TOOL, "report", recording, "--html", report])
     seconds = []
-    with chromium(shutil.which("chromium")) as browser:
+    with chromium(shutil.which("chromium") or "chromium") as browser:
         for _ in range(1 if quick else _OPENINGS):
             with opened(browser, report) as page:
                 seconds.append(page.evaluate(_PAINTED_MS) / 1000)

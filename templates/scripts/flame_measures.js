@@ -44,7 +44,9 @@ function differenceMeasure(tree, sides, shown) {
   const largest = changes.reduce((most, each) => Math.max(most, Math.abs(each)), FULL_COLOUR_CHANGE);
   const points = (change) => `${change < 0 ? "−" : "+"}${Math.abs(100 * change).toFixed(1)}`;
   const [drawn, other] = shown ? [after, before] : [before, after];
-  const isUndrawn = (node) => !drawn.weights[node] && drawn.weights[tree.parents[node]];
+  // Narrower calls are missing from one side by chance.
+  const isUndrawn = (node) =>
+    !drawn.weights[node] && drawn.weights[tree.parents[node]] && share(other, node) >= 0.005;
   const undrawn = changes.reduce((sum, _, node) => sum + (isUndrawn(node) ? share(other, node) : 0), 0);
   const counts = `${plural(before.samples[0], "sample")} before, ${grouped(after.samples[0])} after`;
   const missing = `. Calls seen only ${shown ? "before" : "after"}, ${percent(undrawn)} of that side, have no width here.`;

@@ -52,7 +52,7 @@ def test_each_sample_ends_on_its_own_path_however_much_is_pruned(paths, nodes):
             assert len(kept) <= len(path) and kept[:-1] == path[: len(kept) - 1]
         else:
             assert kept == path
-    assert flame.pruned_samples == pruned
+    assert flame.tree.pruned_share == pytest.approx(pruned / len(paths))
 
 
 def test_the_lightest_calls_are_pruned_first():

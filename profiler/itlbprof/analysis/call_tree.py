@@ -57,7 +57,8 @@ class CallTree:
     parents: list[int]
     frames: list[Frame]
     leaves: list[int]  # the node at which each path ends
-    largest_pruned_share: float
+    pruned_share: float  # of the weight, on paths that were cut short
+    largest_pruned_share: float  # of any one call
 
 
 class _Branch(NamedTuple):
@@ -111,7 +112,7 @@ class _Builder:
 def merge_paths(
     paths: Sequence[bytes], weights: Sequence[float], codes: FrameCodes, budget: Budget
 ) -> CallTree:
-    """There is at least one path. Each ends at some node, so totals survive the pruning."""
+    """The paths have some weight. Each ends at some node, so totals survive the pruning."""
     tree = _Builder(paths, weights)
     waiting = [_Branch(-tree.running[-1], 0, len(paths), 0, 0)]
     named: set[bytes] = set()
@@ -126,5 +127,5 @@ def merge_paths(
         for child in tree.children(branch, tree.add_node(branch.parent, frame)):
             heappush(waiting, child)
     tree.prune(waiting)
-    largest = -waiting[0].lightness / (tree.running[-1] or 1) if waiting else 0
-    return CallTree(tree.parents, tree.frames, tree.leaves, largest)
+    shares = [-branch.lightness / tree.running[-1] for branch in waiting]
+    return CallTree(tree.parents, tree.frames, tree.leaves, sum(shares), max(shares, default=0))

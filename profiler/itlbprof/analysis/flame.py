@@ -6,6 +6,7 @@ import math
 import re
 from array import array
 from bisect import bisect_right
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import repeat
@@ -35,7 +36,6 @@ class Flame:
     tree: CallTree
     nodes: array[int]  # where each sample ends, in time order
     periods: Periods
-    pruned_samples: int
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,6 @@ class FlameSide:
 class FlameDifference:
     tree: CallTree
     sides: list[FlameSide]  # before, after
-    pruned_samples: int
 
 
 def _frames(samples: Samples) -> Iterable[Frame]:
@@ -78,9 +77,12 @@ def _rounded_periods(periods: Sequence[int]) -> Periods:
     return Periods(bytes(map(bisect_right, repeat(edges), periods)), values, step**0.5 - 1)
 
 
-def _pruned_samples(tree: CallTree, counts: Iterable[int]) -> int:
-    ends = zip(tree.leaves, counts, strict=True)
-    return sum(count for node, count in ends if tree.frames[node].kind == "pruned")
+def _weights(keys: Sequence[int], periods: Sequence[int]) -> dict[int, int]:
+    """Half the work of a tally, whose counts are not needed here."""
+    weights: dict[int, int] = defaultdict(int)
+    for key, period in zip(keys, periods, strict=True):
+        weights[key] += period
+    return weights
 
 
 def flame_of(profile: Profile, samples: Samples, budget: Budget) -> Flame:
@@ -94,20 +96,14 @@ def flame_of(profile: Profile, samples: Samples, budget: Budget) -> Flame:
     keys = profile.stacks
     if any(offsets[thread] for thread in set(profile.threads)):
         keys = array("Q", map(add, map(offsets.__getitem__, profile.threads), keys))
-    found = tally(keys, profile.periods)
-    calls = {stack: _path(stacks[stack], function_codes) for stack in set(profile.stacks)}
-    paths = [
-        name_codes[name] + calls[stack]
-        for name, stack in map(divmod, found.samples, repeat(len(stacks)))
-    ]
-    tree = merge_paths(paths, list(found.weights.values()), codes, budget)
-    leaf_of = dict(zip(found.samples, tree.leaves, strict=True))
-    return Flame(
-        tree,
-        array("H", [leaf_of[key] for key in keys]),
-        _rounded_periods(profile.periods),
-        _pruned_samples(tree, found.samples.values()),
-    )
+    periods = _rounded_periods(profile.periods)
+    weights = _weights(keys, profile.periods) if periods.levels else Counter(keys)
+    pairs = [divmod(key, len(stacks)) for key in weights]
+    calls = {row: _path(stacks[row], function_codes) for row in {stack for _, stack in pairs}}
+    paths = [name_codes[name] + calls[stack] for name, stack in pairs]
+    tree = merge_paths(paths, list(weights.values()), codes, budget)
+    leaf_of = dict(zip(weights, tree.leaves, strict=True))
+    return Flame(tree, array("H", [leaf_of[key] for key in keys]), periods)
 
 
 def _untiered(frame: Frame) -> Frame:
@@ -142,5 +138,4 @@ def flame_difference(sides: Sequence[tuple[Profile, Samples]], budget: Budget) -
         )
         for first, found in zip(firsts, tallies, strict=True)
     ]
-    counts = (count for found in tallies for count in found.samples.values())
-    return FlameDifference(tree, totals, _pruned_samples(tree, counts))
+    return FlameDifference(tree, totals)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from itlbprof import wording
-from itlbprof.analysis.call_tree import CallTree
+from itlbprof.analysis.call_tree import PRUNED, CallTree
 from itlbprof.analysis.flame import Flame, FlameDifference
 from itlbprof.outputs.html.table import shortened
 
@@ -40,15 +40,15 @@ def _packed_tree(tree: CallTree, **more: Any) -> str:
     return _packed(json.dumps(document | more, separators=(",", ":")).encode(), level=4)
 
 
-def _pruning(tree: CallTree, pruned_samples: int) -> list[str]:
-    if not pruned_samples:
+def _pruning(tree: CallTree) -> list[str]:
+    if tree.frames[-1] != PRUNED:
         return []
     return [
-        f"To keep this file small, calls that each hold at most "
+        "To keep this file small, calls that each hold at most "
         f"{wording.number(100 * tree.largest_pruned_share, 2)}% of the whole run are merged into "
-        f"[smaller calls], where a search cannot find them. That shortens the stacks of "
-        f"{wording.plural(pruned_samples, 'sample')}. No sample is dropped, so totals are exact, "
-        "and --folded writes every stack."
+        "[smaller calls], where a search cannot find them. That shortens "
+        f"{wording.number(100 * tree.pruned_share, 2)}% of the stacks, by width. No sample is "
+        "dropped, so totals are exact, and --folded writes every stack."
     ]
 
 
@@ -56,7 +56,7 @@ def pack_flame(flame: Flame) -> PackedFlame:
     # Low bytes, high bytes, then periods: each deflates better on its own.
     pairs, low = flame.nodes.tobytes(), int(sys.byteorder == "big")
     planes = pairs[low::2] + pairs[1 - low :: 2] + flame.periods.levels
-    remarks = _pruning(flame.tree, flame.pruned_samples)
+    remarks = _pruning(flame.tree)
     if flame.periods.levels:
         rounding = f", rounded by at most {wording.percent(flame.periods.error)}"
         remarks.append(
@@ -72,4 +72,4 @@ def pack_flame(flame: Flame) -> PackedFlame:
 
 def pack_difference(difference: FlameDifference) -> PackedFlame:
     tree = _packed_tree(difference.tree, sides=[vars(side) for side in difference.sides])
-    return PackedFlame(tree, "", set(), _pruning(difference.tree, difference.pruned_samples))
+    return PackedFlame(tree, "", set(), _pruning(difference.tree))
