@@ -75,6 +75,14 @@ def test_periods_are_rounded_by_no_more_than_is_stated():
     assert max(errors) <= rounded.error < 0.04
 
 
+def test_a_rare_long_period_keeps_its_weight():
+    builder = RunBuilder().sample("steady", times=700, period=10).sample("late", period=7000)
+    flame = flame_of(*sampled(builder.sample("steady", times=300, period=10)), Budget(nodes=3))
+    weights = [flame.periods.values[level] for level in flame.periods.levels]
+    assert weights == [10] * 700 + [7000] + [10] * 300
+    assert flame.tree.pruned_share == 7000 / 17_000
+
+
 def test_a_difference_matches_builds_and_v8_tiers_by_name():
     before = RunBuilder().sample("main", "app").sample("JS:^f a.js", "perf-1.map", kind="jit")
     after = RunBuilder().sample("JS:*f a.js", "perf-2.map", kind="jit", times=3).sample("main", "b")

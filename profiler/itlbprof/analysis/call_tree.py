@@ -28,7 +28,7 @@ PRUNED = Frame("[smaller calls]", "", "pruned")
 
 @dataclass(frozen=True)
 class Budget:
-    nodes: int = 20_000  # each may gain a PRUNED child, and all must fit 16 bits
+    nodes: int = 12_000  # each may gain a PRUNED child, and all must fit 16 bits
     name_characters: int = 400_000
 
     def split(self, ways: int) -> "Budget":

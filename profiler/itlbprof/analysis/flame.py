@@ -6,13 +6,13 @@ import math
 import re
 from array import array
 from bisect import bisect_right
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import repeat
-from operator import add
 
 from itlbprof.analysis.call_tree import Budget, CallTree, Frame, FrameCodes, merge_paths
+from itlbprof.analysis.periods import usual_period
 from itlbprof.analysis.stacks import frame_name
 from itlbprof.analysis.tally import tally
 from itlbprof.run.samples import Profile, Samples
@@ -77,12 +77,19 @@ def _rounded_periods(periods: Sequence[int]) -> Periods:
     return Periods(bytes(map(bisect_right, repeat(edges), periods)), values, step**0.5 - 1)
 
 
-def _weights(keys: Sequence[int], periods: Sequence[int]) -> dict[int, int]:
-    """Half the work of a tally, whose counts are not needed here."""
-    weights: dict[int, int] = defaultdict(int)
-    for key, period in zip(keys, periods, strict=True):
-        weights[key] += period
-    return weights
+def _weigh(keys: Sequence[int], periods: array[int]) -> tuple[dict[int, int], Periods]:
+    """Each key's weight, and each sample's."""
+    if (found := usual_period(periods)) is None:
+        return tally(keys, periods).weights, _rounded_periods(periods)
+    usual, others = found
+    weights = {key: count * usual for key, count in Counter(keys).items()}
+    for position in others:
+        weights[keys[position]] += periods[position] - usual
+    rounded = _rounded_periods([usual, *(periods[position] for position in others)])
+    levels = bytearray(rounded.levels[:1] * len(periods))
+    for position, level in zip(others, rounded.levels[1:], strict=True):
+        levels[position] = level
+    return weights, replace(rounded, levels=bytes(levels))
 
 
 def flame_of(profile: Profile, samples: Samples, budget: Budget) -> Flame:
@@ -93,11 +100,10 @@ def flame_of(profile: Profile, samples: Samples, budget: Budget) -> Flame:
     name_codes = [codes.code(Frame(name or "[no name]", "", "thread"), name) for name in names]
     # One integer for a thread's name and a stack: pairs would cost twice the time.
     offsets = [names[thread.name] * len(stacks) for thread in samples.threads]
-    keys = profile.stacks
-    if any(offsets[thread] for thread in set(profile.threads)):
-        keys = array("Q", map(add, map(offsets.__getitem__, profile.threads), keys))
-    periods = _rounded_periods(profile.periods)
-    weights = _weights(keys, profile.periods) if periods.levels else Counter(keys)
+    keys: Sequence[int] = profile.stacks
+    if len(names) > 1:
+        keys = [offsets[thread] + row for thread, row in zip(profile.threads, keys, strict=True)]
+    weights, periods = _weigh(keys, profile.periods)
     pairs = [divmod(key, len(stacks)) for key in weights]
     calls = {row: _path(stacks[row], function_codes) for row in {stack for _, stack in pairs}}
     paths = [name_codes[name] + calls[stack] for name, stack in pairs]
