@@ -101,7 +101,7 @@ def _design_of(before: Arm, after: Arm, settings: Settings) -> Design:
         )
     if settings.paired or (all(_rounds(before)) and _rounds(before) == _rounds(after)):
         return "paired"
-    first, second = sorted(sorted(run.started for run in arm.runs) for arm in (before, after))
+    first, second = sorted(sorted(run.started[:19] for run in arm.runs) for arm in (before, after))
     return "sequence" if all(first + second) and first[-1] <= second[0] else "unknown"
 
 

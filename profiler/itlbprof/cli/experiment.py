@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-import signal
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -173,11 +172,6 @@ def _conduct(
     from itlbprof.lab.experiment_folder import make_folders, save_run
 
     with contextlib.ExitStack() as stack:
-        for number in (signal.SIGTERM, signal.SIGHUP):  # end like Ctrl-C, with a report
-            if signal.getsignal(number) != signal.SIG_IGN:
-                stack.callback(
-                    signal.signal, number, signal.signal(number, signal.default_int_handler)
-                )
         experiment = Experiment(plan, stack)
         if folder:
             make_folders(folder, [variant.name for variant in plan.variants])

@@ -14,7 +14,7 @@ from itlbprof.capture.preparation import Preparation, prepare
 from itlbprof.capture.request import Request, Sampling
 from itlbprof.errors import ItlbError, UsageError
 from itlbprof.lab.experiment_plan import Plan
-from itlbprof.lab.experiment_trial import Bench, was_interrupted
+from itlbprof.lab.experiment_trial import Bench
 from itlbprof.run.notice import Notice
 from itlbprof.run.records import Run
 from itlbprof.run.trial import Trial
@@ -67,8 +67,6 @@ class Experiment:
                 lower_is_better=self._plan.lower_is_better,
             )
             runs[position] = self._bench.run(variant, request, ready, trial)
-            if was_interrupted(runs[position]):
-                raise KeyboardInterrupt
             runs[position].warnings += self._notices
         return [runs[position] for position in sorted(runs)]
 

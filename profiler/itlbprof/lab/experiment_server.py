@@ -5,7 +5,9 @@ import os
 import signal
 import time
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 
+from itlbprof.capture.interrupts import Interrupts
 from itlbprof.capture.launch import HeldCommand, describe_exit
 from itlbprof.errors import ItlbError
 from itlbprof.system.processes import descendants
@@ -52,43 +54,47 @@ def stop(command: HeldCommand) -> None:
     command.wait()
 
 
-def run_aside(
-    words: Sequence[str], user: str, streams: Mapping[int, int], seconds: float
-) -> int | None:
-    """The exit status of a command that is not measured, or None if it took too long."""
-    with HeldCommand(words, None, user, streams) as command:
-        try:
-            command.release()
-            return command.wait() if _wait_for(command.has_ended, seconds) else None
-        finally:
-            stop(command)
-
-
 def check_alive(server: HeldCommand, when: str) -> None:
     if server.has_ended():
-        if server.wait() == -signal.SIGINT:  # it shares our terminal, and so our Ctrl-C
-            raise KeyboardInterrupt
         raise TrialError(
             f"the server {describe_exit(server.wait())} {when}",
             "a server that stays in the foreground, on a port that is free",
         )
 
 
-def await_readiness(
-    server: HeldCommand, ready: Sequence[str], seconds: float, user: str, nowhere: int
-) -> float:
-    """Returns how long the server took."""
-    deadline = server.started_at + seconds
-    streams = dict.fromkeys(range(3), nowhere)
-    while (status := run_aside(ready, user, streams, deadline - time.monotonic())) != 0:
-        check_alive(server, "before it was ready")
-        if time.monotonic() >= deadline:
-            last = "had not ended" if status is None else describe_exit(status)
-            raise TrialError(
-                f"the server was not ready after {seconds:g} s: --ready {last}",
-                "a --ready command that exits 0 once the server answers",
-                "run the two by hand, or raise --ready-timeout",
-            )
-        time.sleep(_PAUSE_S)
-    check_alive(server, "before the load began")
-    return time.monotonic() - server.started_at
+@dataclass(frozen=True)
+class Errands:
+    """Runs the commands that are not measured: --ready, and loads that only warm up."""
+
+    user: str
+    streams: Mapping[int, int]
+    interrupts: Interrupts
+
+    def run(self, words: Sequence[str], seconds: float) -> int | None:
+        """The exit status, or None if it took too long or we were interrupted."""
+        deadline = time.monotonic() + seconds
+        with HeldCommand(words, None, self.user, self.streams) as command:
+            try:
+                command.release()
+                while not command.has_ended():
+                    if self.interrupts.received or time.monotonic() >= deadline:
+                        return None
+                    self.interrupts.sleep(_PAUSE_S, {})
+                return command.wait()
+            finally:
+                stop(command)
+
+    def await_readiness(self, server: HeldCommand, ready: Sequence[str], seconds: float) -> float:
+        """Returns how long the server took."""
+        deadline = server.started_at + seconds
+        while (status := self.run(ready, deadline - time.monotonic())) != 0:
+            check_alive(server, "before it was ready")
+            if self.interrupts.received or time.monotonic() >= deadline:
+                last = "had not ended" if status is None else describe_exit(status)
+                raise TrialError(
+                    f"the server was not ready after {seconds:g} s: --ready {last}",
+                    "a --ready command that exits 0 once the server answers",
+                    "run the two by hand, or raise --ready-timeout",
+                )
+            time.sleep(_PAUSE_S)
+        return time.monotonic() - server.started_at

@@ -1,12 +1,17 @@
 """Makes one run of one arm."""
 
 import contextlib
+import functools
 import math
 import os
+import signal
 import stat
 import tempfile
+from collections import Counter
+from collections.abc import Callable
 from dataclasses import replace
 
+from itlbprof.capture.interrupts import Interrupts
 from itlbprof.capture.launch import HeldCommand, describe_exit, find_user, our_environment
 from itlbprof.capture.live import measure
 from itlbprof.capture.preparation import Preparation
@@ -14,7 +19,7 @@ from itlbprof.capture.request import Observer, Request
 from itlbprof.errors import ItlbError
 from itlbprof.lab.experiment_pages import obstacles_of, store_pages
 from itlbprof.lab.experiment_plan import Plan, Variant
-from itlbprof.lab.experiment_server import TrialError, await_readiness, check_alive, run_aside, stop
+from itlbprof.lab.experiment_server import Errands, TrialError, check_alive, stop
 from itlbprof.lab.preload import RemapLog, preload_environment
 from itlbprof.lab.preloadable import check_preloadable
 from itlbprof.run.records import Run
@@ -24,7 +29,22 @@ from itlbprof.run.trial import Trial
 _TAIL_BYTES = 400
 
 
-class _Stopper(Observer):
+class _Follower(Observer):
+    def __init__(self, interrupts: Interrupts) -> None:
+        self._interrupts = interrupts
+
+    def opened(self) -> None:
+        """A measurement takes over the signals, and keeps quiet about one after its window."""
+        if self._interrupts.received:
+            raise KeyboardInterrupt
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            if callable(handler := signal.getsignal(number)):
+                signal.signal(number, functools.partial(self._note, handler))
+
+    def _note(self, handler: Callable[..., object], number: int, frame: object) -> None:
+        self._interrupts.received = signal.Signals(number)
+        handler(number, frame)
+
     def left_running(self, command: HeldCommand) -> None:
         stop(command)
 
@@ -58,6 +78,11 @@ class Bench:
         stack.callback(os.close, self._nowhere)
         self._errors = stack.enter_context(tempfile.TemporaryFile("a+b")).fileno()  # noqa: SIM115
         self._input_offset = _input_offset()
+        self._interrupts = stack.enter_context(Interrupts())
+        self._errands = Errands(
+            self._user, dict.fromkeys(range(3), self._nowhere), self._interrupts
+        )
+        self._follower = _Follower(self._interrupts)
         self.failure: ItlbError | None = None
 
     def environment(self, variant: Variant) -> dict[str, str]:
@@ -83,26 +108,24 @@ class Bench:
         tail = " ".join(os.fsdecode(os.pread(self._errors, _TAIL_BYTES, start)).split())
         return f". Its standard error ended: {tail}" if tail else ""
 
+    def _load(self, server: HeldCommand, request: Request, ready: Preparation) -> Run:
+        for _ in range(self._plan.load_warm_ups):
+            if status := self._errands.run(request.load, math.inf):
+                raise TrialError(f"the load {describe_exit(status)}")
+        try:
+            return measure(replace(request, pids=[server.pid]), self._follower, ready)
+        finally:
+            check_alive(server, "before the load had ended")
+
     def _serve(self, variant: Variant, request: Request, ready: Preparation, trial: Trial) -> Run:
         plan, streams = self._plan, self._fresh_streams()
         with HeldCommand(variant.command, self.environment(variant), self._user, streams) as server:
             server.release()
             try:
-                trial.ready_s = await_readiness(
-                    server, plan.ready, plan.ready_timeout_s, self._user, self._nowhere
+                trial.ready_s = self._errands.await_readiness(
+                    server, plan.ready, plan.ready_timeout_s
                 )
-                for _ in range(plan.load_warm_ups):
-                    if status := run_aside(request.load, self._user, streams, math.inf):
-                        raise TrialError(f"the load {describe_exit(status)}")
-                check_alive(server, "before the load began")
-                run = measure(replace(request, pids=[server.pid]), _Stopper(), ready)
-                if not was_interrupted(run):
-                    check_alive(server, "under the load")
-            except TrialError:
-                raise
-            except ItlbError:
-                check_alive(server, "before it could be measured")
-                raise
+                run = self._load(server, request, ready)
             finally:
                 stop(server)
         run.target.command = list(variant.command)
@@ -114,7 +137,7 @@ class Bench:
         if request.load:
             return self._serve(variant, request, ready, trial)
         request = replace(request, command=variant.command, environment=self.environment(variant))
-        return measure(request, _Stopper(), ready)
+        return measure(request, self._follower, ready)
 
     def _why_unlogged(self, variant: Variant) -> list[str]:
         try:
@@ -127,28 +150,32 @@ class Bench:
         remappings = self._log.take()
         store_pages(run, remappings)
         trial.remap_s = sum(each.seconds for each in remappings)
-        trial.copied_bytes = sum(each.private_bytes for each in remappings)
+        copies: Counter[int] = Counter()
+        for each in remappings:
+            copies[each.region.pid] += each.private_bytes
+        trial.copied_bytes = max(copies.values(), default=0)
         if not remappings:
             trial.obstacles = self._why_unlogged(variant)
         elif trial.intended_pages == "huge" and not any(r.region.huge_bytes for r in remappings):
             trial.obstacles = obstacles_of(run, self._log.passed_over.values())
 
     def run(self, variant: Variant, request: Request, ready: Preparation, trial: Trial) -> Run:
-        """A command that fails still gives a run, which says so, and sets `failure`."""
+        """A command that fails still gives a run, which says so, and sets `failure`.
+
+        A signal raises KeyboardInterrupt, whatever else it broke: the commands share our Ctrl-C.
+        """
         run = Run(ready.machine, Target("command", command=list(variant.command)))
         try:
             run = self._measure(variant, request, ready, trial)
-            if not was_interrupted(run):
-                _check_outcome(run)
+            _check_outcome(run)
         except TrialError as error:
             trial.failure = error.seen
             seen = f"in the arm '{variant.name}', {error.seen}{self._last_words()}"
             self.failure = self.failure or TrialError(seen, error.needed, error.fix)
+        finally:
+            if self._interrupts.received or any(w.code == "interrupted" for w in run.warnings):
+                raise KeyboardInterrupt
         if variant.method:
             self._account_for_pages(variant, run, trial)
         run.trial = trial
         return run
-
-
-def was_interrupted(run: Run) -> bool:
-    return any(notice.code == "interrupted" for notice in run.warnings)

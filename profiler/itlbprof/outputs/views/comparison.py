@@ -118,7 +118,12 @@ def _costs(comparison: Comparison) -> Iterator[Section]:
             milliseconds = wording.number(1000 * side.remap_s, 2)
             pairs.append(("Start-up", f"{milliseconds} ms to move the code of '{side.name}'"))
             size = wording.byte_size(side.copied_bytes)
-            pairs.append(("Extra memory", f"{size} of private copies, over all its processes"))
+            pairs.append(
+                (
+                    "Extra memory",
+                    f"{size} of private copies in its largest process; forks share them",
+                )
+            )
     if pairs and sides[0].remap_s and sides[0].remap_s > _NOTABLE_S and not sides[0].ready_s:
         milliseconds = wording.number(1000 * sides[0].remap_s, 2)
         pairs.append(("Left out", f"{milliseconds} ms to force '{sides[0].name}' onto small pages"))
