@@ -10,6 +10,7 @@ from itlbprof.lab.probe import run_probe
 from itlbprof.outputs.text_plot import draw_plot
 from itlbprof.outputs.views import probe as view
 from itlbprof.run.machine import Machine
+from itlbprof.run.simulation import ProbePoint
 from itlbprof.system.machine import describe_machine
 from tests.support.commands import tool, warning_codes
 from tests.support.simulation import need_x86_64, probe_data, stepped
@@ -47,6 +48,12 @@ def test_a_bump_is_no_step():
     assert report.hits.capacity == 128
 
 
+def test_a_control_that_is_slow_at_one_length_hides_no_step():
+    data = probe_data(stepped(64, 512))
+    data.points[9].dense_ns = [5 + each for each in data.points[9].dense_ns]
+    assert read_probe(data, GUEST).hits.capacity == 64
+
+
 def test_a_host_with_small_pages_only_shortens_walks():
     report = read_probe(probe_data(stepped(), stepped(walk_ns=7)), GUEST)
     assert report.huge_pages_extend_reach is False
@@ -73,7 +80,7 @@ def changing_midway():
 
 def often_preempted():
     data = probe_data(stepped(), rounds=20)
-    data.points[-1].preempted = 10
+    data.points[-1] = ProbePoint(6144)
     return data
 
 

@@ -23,8 +23,7 @@ _WALK_OVER_HIT = 2
 _AGREEMENT = 2
 # The interquartile range of a typical chain's penalty, as a share of that chain's time.
 _WIDEST_SPREAD = 0.5
-_MOST_PREEMPTED = 1 / 3  # of a chain's rounds; at a half, its median would be one of them
-_FEWEST_ROUNDS = 4
+_FEWEST_ROUNDS = 6  # undisturbed ones, of each chain
 _PAGE = 4 << 10
 
 
@@ -110,8 +109,14 @@ def _penalties(times: Sequence[float], control: Sequence[float]) -> list[float]:
     return [time - dense for time, dense in zip(times, control, strict=False)]
 
 
-def _curve_point(point: ProbePoint, rounds: slice) -> CurvePoint:
-    dense, small, huge = point.dense_ns[rounds], point.small_ns[rounds], point.huge_ns[rounds]
+def _half(point: ProbePoint, later: bool) -> ProbePoint:
+    middle = _rounds(point) // 2
+    rounds = slice(middle, None) if later else slice(middle)
+    return ProbePoint(point.pages, point.dense_ns[rounds], point.small_ns[rounds])
+
+
+def _curve_point(point: ProbePoint) -> CurvePoint:
+    dense, small, huge = point.dense_ns, point.small_ns, point.huge_ns
     return CurvePoint(
         point.pages,
         median(dense),
@@ -123,23 +128,29 @@ def _curve_point(point: ProbePoint, rounds: slice) -> CurvePoint:
 
 
 def _next_step(
-    curve: Sequence[CurvePoint], plateau: int, factor: float, margin_ns: float
+    penalties: Sequence[float], plateau: int, factor: float, margin_ns: float
 ) -> int | None:
-    """Where the penalty leaves the plateau on which `curve` starts, never to return."""
-    penalties = [point.small_penalty_ns for point in curve]
+    """Where the penalties leave the plateau on which they start, for three chains in a row."""
     for index in range(plateau, len(penalties)):
-        if min(penalties[index:]) > factor * median_high(penalties[:index]) + margin_ns:
+        if min(penalties[index : index + 3]) > factor * median_high(penalties[:index]) + margin_ns:
             return index
     return None
 
 
+def _without_outliers(values: Sequence[float]) -> list[float]:
+    """A lone chain can be slow for a whole probe, when its jumps collide in the predictor."""
+    padded = [values[0], *values, values[-1]]
+    return [median(padded[index : index + 3]) for index in range(len(values))]
+
+
 def _overflows(curve: Sequence[CurvePoint]) -> tuple[Overflow | None, Overflow | None]:
     margin_ns = _SMALLEST_STEP * min(point.dense_ns for point in curve)
-    first = _next_step(curve, _FIRST_PLATEAU, 1, margin_ns)
+    penalties = _without_outliers([point.small_penalty_ns for point in curve])
+    first = _next_step(penalties, _FIRST_PLATEAU, 1, margin_ns)
     if first is None:
         return None, None
     capacity, rest = curve[first - 1].pages, curve[first:]
-    second = _next_step(rest, _SECOND_PLATEAU, _WALK_OVER_HIT, margin_ns)
+    second = _next_step(penalties[first:], _SECOND_PLATEAU, _WALK_OVER_HIT, margin_ns)
     if second is None:
         return Overflow(capacity, rest[0].pages, rest), None
     # The first chain past a level may miss it only in part.
@@ -155,15 +166,20 @@ def _agree(one: Overflow | None, other: Overflow | None) -> bool:
     return all(max(pair) <= _AGREEMENT * min(pair) for pair in pairs)
 
 
-def _is_noisy(points: Sequence[ProbePoint], rounds: int) -> bool:
-    if any(point.preempted > _MOST_PREEMPTED * rounds for point in points):
+def _rounds(point: ProbePoint) -> int:
+    return min(len(point.dense_ns), len(point.small_ns))
+
+
+def _is_noisy(points: Sequence[ProbePoint]) -> bool:
+    if min(map(_rounds, points)) < _FEWEST_ROUNDS:
         return True
     spreads = []
     for point in points:
         low, _, high = quantiles(_penalties(point.small_ns, point.dense_ns))
         spreads.append(high - low > _WIDEST_SPREAD * median(point.small_ns))
-    halves = slice(rounds // 2), slice(rounds // 2, rounds)
-    early, late = (_overflows([_curve_point(each, half) for each in points]) for half in halves)
+    early, late = (
+        _overflows([_curve_point(_half(each, later)) for each in points]) for later in (False, True)
+    )
     return 2 * sum(spreads) > len(spreads) or not all(map(_agree, early, late))
 
 
@@ -179,12 +195,12 @@ def _documented(machine: Machine) -> list[Documented]:
 
 def read_probe(data: ProbeData, machine: Machine) -> ProbeReport:
     documented = _documented(machine)
-    rounds = min((min(len(p.dense_ns), len(p.small_ns)) for p in data.points), default=0)
-    if rounds < _FEWEST_ROUNDS:
-        obstacle = data.obstacle or "the probe has too few timings"
-        return ProbeReport([], rounds, None, None, False, obstacle, False, documented, [])
-    curve = [_curve_point(point, slice(rounds)) for point in data.points]
-    too_noisy = _is_noisy(data.points, rounds)
+    if not data.points:
+        obstacle = data.obstacle or "the probe has no timings"
+        return ProbeReport([], 0, None, None, False, obstacle, False, documented, [])
+    rounds = max(map(_rounds, data.points))
+    curve = [_curve_point(point) for point in data.points if _rounds(point)]
+    too_noisy = _is_noisy(data.points)
     hits, walks = (None, None) if too_noisy else _overflows(curve)
     obstacle, warnings = "", []
     if too_noisy:

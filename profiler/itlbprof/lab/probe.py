@@ -29,7 +29,9 @@ _SHUFFLED_TOGETHER = 16 * _LINES_IN_PAGE
 # Short, so that most timings fit between two interruptions.
 _JUMPS_IN_TIMING = 1 << 14
 _SECONDS = 3.0
-_FEWEST_ROUNDS = 12
+_FEWEST_ROUNDS = 16
+
+_Offsets = ctypes.Array[ctypes.c_uint32]
 
 
 class _Chains:
@@ -42,13 +44,13 @@ class _Chains:
         self._time.argtypes = [ctypes.c_void_p, ctypes.c_uint64]
         self._time.restype = ctypes.c_int64
 
-    def jump_ns(self, region: range, offsets: "ctypes.Array[ctypes.c_uint32]") -> float:
-        """Negated if other tasks took the CPU at every attempt."""
+    def jump_ns(self, region: range, offsets: _Offsets) -> float | None:
+        """None if other tasks took the CPU at every attempt."""
         if error := self._write(region.start, len(region), offsets, len(offsets)):
             raise OSError(error, os.strerror(error))
         laps = _JUMPS_IN_TIMING // len(offsets)
         elapsed: int = self._time(region.start + offsets[0], laps)
-        return round(elapsed / (laps * len(offsets)), 3)
+        return round(elapsed / (laps * len(offsets)), 3) if elapsed >= 0 else None
 
 
 def _visiting_order(count: int) -> list[int]:
@@ -62,7 +64,7 @@ def _spread_offset(index: int) -> int:
     return index * _STRIDE + (index + index // _LINES_IN_PAGE) % _LINES_IN_PAGE * _LINE
 
 
-def _c_array(offsets: Sequence[int]) -> "ctypes.Array[ctypes.c_uint32]":
+def _c_array(offsets: Sequence[int]) -> _Offsets:
     return (ctypes.c_uint32 * len(offsets))(*offsets)
 
 
@@ -80,9 +82,9 @@ def _region(size: int, advice: int) -> Iterator[range]:
 
 @contextlib.contextmanager
 def _one_cpu() -> Iterator[None]:
-    """Cores differ, in their neighbours if not in their kind."""
+    """Cores differ, in their neighbours if not in their kind. The scheduler chose this one."""
     allowed = os.sched_getaffinity(0)
-    os.sched_setaffinity(0, {min(allowed)})
+    os.sched_setaffinity(0, {ctypes.CDLL(None).sched_getcpu()})
     try:
         yield
     finally:
@@ -106,28 +108,28 @@ def _huge_obstacle(machine: Machine) -> str:
     return "the kernel gave no huge pages: memory is fragmented, or THP is off for this process"
 
 
+def _layouts(pages: int, dense: range, small: range, huge: range) -> list[tuple[range, _Offsets]]:
+    order = _visiting_order(pages)
+    packed = _c_array([index * _LINE for index in order])
+    spread = _c_array([_spread_offset(index) for index in order])
+    # Changing the protection of less is quicker, but half a huge page would be split.
+    span = math.ceil(pages * _STRIDE / _HUGE_PAGE) * _HUGE_PAGE
+    return [(dense, packed), (small[:span], spread), (huge[:span], spread)]
+
+
 def _time_rounds(chains: _Chains, dense: range, small: range, huge: range) -> list[ProbePoint]:
     """Every round times every chain, so that a change of speed touches them all alike."""
-    points = [ProbePoint(pages) for pages in _PAGE_COUNTS]
-    timings = []
-    for point in points:
-        order = _visiting_order(point.pages)
-        spread = _c_array([_spread_offset(index) for index in order])
-        packed = _c_array([index * _LINE for index in order])
-        # Changing the protection of less is quicker, but half a huge page would be split.
-        span = math.ceil(point.pages * _STRIDE / _HUGE_PAGE) * _HUGE_PAGE
-        timings += [
-            (point, point.dense_ns, dense, packed),
-            (point, point.small_ns, small[:span], spread),
-            (point, point.huge_ns, huge[:span], spread),
-        ]
-    deadline = time.monotonic() + _SECONDS
-    while time.monotonic() < deadline or len(points[0].dense_ns) < _FEWEST_ROUNDS:
-        for point, values, region, offsets in timings:
-            jump_ns = chains.jump_ns(region, offsets)
-            values.append(abs(jump_ns))
-            point.preempted += jump_ns < 0
-    return points
+    plan = [(ProbePoint(pages), _layouts(pages, dense, small, huge)) for pages in _PAGE_COUNTS]
+    deadline, rounds = time.monotonic() + _SECONDS, 0
+    while time.monotonic() < deadline or rounds < _FEWEST_ROUNDS:
+        rounds += 1
+        for point, layouts in plan:
+            dense_ns, small_ns, huge_ns = (chains.jump_ns(*layout) for layout in layouts)
+            if dense_ns and small_ns and huge_ns:
+                point.dense_ns.append(dense_ns)
+                point.small_ns.append(small_ns)
+                point.huge_ns.append(huge_ns)
+    return [point for point, _ in plan]
 
 
 def _probe(machine: Machine) -> ProbeData:

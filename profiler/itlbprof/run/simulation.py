@@ -46,13 +46,12 @@ class Simulation:
 
 @dataclass
 class ProbePoint:
-    """Nanoseconds for each jump of a chain over `pages` pages, once for each round."""
+    """Nanoseconds for each jump of a chain over `pages` pages, in each undisturbed round."""
 
     pages: int
     dense_ns: list[float] = field(default_factory=list)
     small_ns: list[float] = field(default_factory=list)
     huge_ns: list[float] = field(default_factory=list)  # empty without verified huge pages
-    preempted: int = 0  # how many of all these include another task's time
 
 
 @dataclass

@@ -69,7 +69,7 @@ def probe_plot(report: ProbeReport) -> Plot:
         Axis("4K pages in the chain", "count", logarithmic=True, marks=marks),
         Axis("ns for each jump", logarithmic=True),
         lines,
-        f"Medians of {report.rounds} rounds. The control has the same number of cache lines, "
+        f"Medians of up to {report.rounds} rounds. The control has the same number of cache lines, "
         "packed into few pages, so the gap to it is the TLB's.",
         in_terminal=True,
     )

@@ -57,11 +57,11 @@ static long preemptions(void)
 }
 
 /* The nanoseconds that `laps` laps take, after as many to warm caches and predictors.
- * A timing during which another task had the CPU is taken again, and the last one is negated. */
+ * A timing during which another task had the CPU is taken again; -1 if none was left alone. */
 int64_t itlb_time_chain(void *entry, uint64_t laps)
 {
     chain_function chain = (chain_function)entry;
-    for (int attempt = 1;; attempt++) {
+    for (int attempt = 0; attempt < MOST_ATTEMPTS; attempt++) {
         long earlier = preemptions();
         chain(laps);
         int64_t start = now_ns();
@@ -69,9 +69,8 @@ int64_t itlb_time_chain(void *entry, uint64_t laps)
         int64_t elapsed = now_ns() - start;
         if (preemptions() == earlier)
             return elapsed;
-        if (attempt == MOST_ATTEMPTS)
-            return -elapsed;
     }
+    return -1;
 }
 
 #endif
