@@ -67,3 +67,5 @@ def main() -> None:
         if {"-d", "--debug"}.intersection(sys.argv):
             raise
         _fail(ItlbError(str(error), fix="add -d to see where this happened"))
+    finally:
+        gc.freeze()  # or the exit collects it all once more
