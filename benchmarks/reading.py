@@ -24,7 +24,8 @@ function text() {
   return words.replace(/[a-f]+/g, (found) => found.toUpperCase()).split(" ").sort().length;
 }
 console.log(process.pid);
-for (let made = 0, end = Date.now() + 1000 * process.argv[2]; Date.now() < end; ) {
+const busySeconds = () => (process.cpuUsage().user + process.cpuUsage().system) / 1e6;
+for (let made = 0; busySeconds() < process.argv[2]; ) {
   fib(20), json(), text();
   for (let each = 0; each < 20; each++) new Function("a", "return a + " + made++)(made);
 }

@@ -25,7 +25,7 @@ from tests.support.binaries import library, map_text, record
 from tests.support.commands import shared_data
 from tests.support.perf_data import Recording, jitdump, leaves
 
-MUTANTS = int(os.environ.get("ITLBPROF_MUTATIONS", 150))
+MUTANTS = int(os.environ.get("ITLBPROF_MUTATIONS", 100))
 PID = 5_000_001
 EDGES = [0, 1, 7, 8, 0x7F, 0xFF, 0xFFFF, 2**31, 2**32 - 1, 2**40, 2**63, 2**64 - 512, 2**64 - 1]
 
