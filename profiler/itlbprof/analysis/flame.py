@@ -6,7 +6,6 @@ import math
 import re
 from array import array
 from bisect import bisect_right
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import repeat
@@ -77,19 +76,15 @@ def _rounded_periods(periods: Sequence[int]) -> Periods:
     return Periods(bytes(map(bisect_right, repeat(edges), periods)), values, step**0.5 - 1)
 
 
-def _weigh(keys: Sequence[int], periods: array[int]) -> tuple[dict[int, int], Periods]:
-    """Each key's weight, and each sample's."""
+def _sample_weights(periods: array[int]) -> Periods:
     if (found := usual_period(periods)) is None:
-        return tally(keys, periods).weights, _rounded_periods(periods)
+        return _rounded_periods(periods)
     usual, others = found
-    weights = {key: count * usual for key, count in Counter(keys).items()}
-    for position in others:
-        weights[keys[position]] += periods[position] - usual
     rounded = _rounded_periods([usual, *(periods[position] for position in others)])
     levels = bytearray(rounded.levels[:1] * len(periods))
     for position, level in zip(others, rounded.levels[1:], strict=True):
         levels[position] = level
-    return weights, replace(rounded, levels=bytes(levels))
+    return replace(rounded, levels=bytes(levels))
 
 
 def flame_of(profile: Profile, samples: Samples, budget: Budget) -> Flame:
@@ -103,7 +98,7 @@ def flame_of(profile: Profile, samples: Samples, budget: Budget) -> Flame:
     keys: Sequence[int] = profile.stacks
     if len(names) > 1:
         keys = [offsets[thread] + row for thread, row in zip(profile.threads, keys, strict=True)]
-    weights, periods = _weigh(keys, profile.periods)
+    weights, periods = tally(keys, profile.periods).weights, _sample_weights(profile.periods)
     pairs = [divmod(key, len(stacks)) for key in weights]
     calls = {row: _path(stacks[row], function_codes) for row in {stack for _, stack in pairs}}
     paths = [name_codes[name] + calls[stack] for name, stack in pairs]

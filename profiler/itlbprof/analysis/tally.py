@@ -1,9 +1,12 @@
 """Reduces columns of samples to their distinct values, on which all later work is done."""
 
+from array import array
 from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
+
+from itlbprof.analysis.periods import usual_period
 
 Key = TypeVar("Key", bound=Hashable)
 Group = TypeVar("Group", bound=Hashable)
@@ -44,13 +47,17 @@ def has_fixed_period(periods: Sequence[int]) -> bool:
 
 def tally(keys: Iterable[Key], periods: Sequence[int]) -> Tally[Key]:
     """Samples without periods weigh 1 each."""
-    if has_fixed_period(periods):
-        period = max(periods[0], 1) if periods else 1
-        counts = Counter(keys)
-        return Tally(counts, {key: count * period for key, count in counts.items()})
-    column = list(keys)
+    column = keys if isinstance(keys, array | list) else list(keys)
     counts = Counter(column)
-    weights = dict.fromkeys(counts, 0)
-    for key, period in zip(column, periods, strict=True):
-        weights[key] += period
+    if found := usual_period(periods):
+        usual, others = found
+        weights = {key: count * usual for key, count in counts.items()}
+        for position in others:
+            weights[column[position]] += periods[position] - usual
+    elif any(periods):
+        weights = dict.fromkeys(counts, 0)
+        for key, period in zip(column, periods, strict=True):
+            weights[key] += period
+    else:
+        weights = dict(counts)
     return Tally(counts, weights)
