@@ -89,7 +89,7 @@ def _span(low: float, high: float) -> str:
 def _outcome(forecast: Sequence[float], measured: Sequence[float]) -> str:
     if measured[0] > forecast[1]:
         return "missed: too low"
-    return "missed: too high" if measured[1] < forecast[0] else "overlaps"
+    return "missed: too high" if measured[1] < forecast[0] else "overlap"
 
 
 def _compare(scratch: Path, name: str, command: Sequence[str], quick: bool) -> Figure:

@@ -162,7 +162,8 @@ def _overflows(curve: Sequence[CurvePoint]) -> tuple[Overflow | None, Overflow |
 def _agree(one: Overflow | None, other: Overflow | None) -> bool:
     if one is None or other is None:
         return one is other
-    pairs = (one.capacity, other.capacity), (median(one.small_ns), median(other.small_ns))
+    costs = median(one.small_ns[:3]), median(other.small_ns[:3])  # later ones climb steeply
+    pairs = (one.capacity, other.capacity), costs
     return all(max(pair) <= _AGREEMENT * min(pair) for pair in pairs)
 
 

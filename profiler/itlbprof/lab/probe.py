@@ -28,6 +28,7 @@ _STRIDE = 3 * _PAGE
 _SHUFFLED_TOGETHER = 16 * _LINES_IN_PAGE
 # Short, so that most timings fit between two interruptions.
 _JUMPS_IN_TIMING = 1 << 14
+_CONTROL_PLAY = 4 << 20
 _SECONDS = 3.0
 _FEWEST_ROUNDS = 16
 
@@ -108,28 +109,30 @@ def _huge_obstacle(machine: Machine) -> str:
     return "the kernel gave no huge pages: memory is fragmented, or THP is off for this process"
 
 
-def _layouts(pages: int, dense: range, small: range, huge: range) -> list[tuple[range, _Offsets]]:
+def _offsets(pages: int) -> tuple[_Offsets, _Offsets]:
+    """Of the control, and of the chain over pages."""
     order = _visiting_order(pages)
-    packed = _c_array([index * _LINE for index in order])
-    spread = _c_array([_spread_offset(index) for index in order])
-    # Changing the protection of less is quicker, but half a huge page would be split.
-    span = math.ceil(pages * _STRIDE / _HUGE_PAGE) * _HUGE_PAGE
-    return [(dense, packed), (small[:span], spread), (huge[:span], spread)]
+    return _c_array([index * _LINE for index in order]), _c_array(list(map(_spread_offset, order)))
 
 
 def _time_rounds(chains: _Chains, dense: range, small: range, huge: range) -> list[ProbePoint]:
     """Every round times every chain, so that a change of speed touches them all alike."""
-    plan = [(ProbePoint(pages), _layouts(pages, dense, small, huge)) for pages in _PAGE_COUNTS]
+    plan = [(ProbePoint(pages), *_offsets(pages)) for pages in _PAGE_COUNTS]
     deadline, rounds = time.monotonic() + _SECONDS, 0
     while time.monotonic() < deadline or rounds < _FEWEST_ROUNDS:
         rounds += 1
-        for point, layouts in plan:
-            dense_ns, small_ns, huge_ns = (chains.jump_ns(*layout) for layout in layouts)
+        # At some addresses the control is slow for no reason of the TLB's, so it keeps moving.
+        moved = dense[random.Random(rounds).randrange(0, _CONTROL_PLAY, _PAGE) :]
+        for point, packed, spread in plan:
+            # Changing the protection of less is quicker, but half a huge page would be split.
+            span = math.ceil(point.pages * _STRIDE / _HUGE_PAGE) * _HUGE_PAGE
+            dense_ns = chains.jump_ns(moved[: point.pages * _LINE], packed)
+            small_ns, huge_ns = (chains.jump_ns(each[:span], spread) for each in (small, huge))
             if dense_ns and small_ns and huge_ns:
                 point.dense_ns.append(dense_ns)
                 point.small_ns.append(small_ns)
                 point.huge_ns.append(huge_ns)
-    return [point for point, _ in plan]
+    return [point for point, _, _ in plan]
 
 
 def _probe(machine: Machine) -> ProbeData:
@@ -137,7 +140,7 @@ def _probe(machine: Machine) -> ProbeData:
     most = _PAGE_COUNTS[-1]
     with (
         _one_cpu(),
-        _region(most * _LINE, mmap.MADV_NOHUGEPAGE) as dense,
+        _region(most * _LINE + _CONTROL_PLAY, mmap.MADV_NOHUGEPAGE) as dense,
         _region(most * _STRIDE, mmap.MADV_NOHUGEPAGE) as small,
         _region(most * _STRIDE, mmap.MADV_HUGEPAGE) as huge,
     ):
@@ -151,7 +154,7 @@ def _probe(machine: Machine) -> ProbeData:
 
 
 def run_probe(machine: Machine) -> ProbeData:
-    """Takes a few seconds of one CPU and 145 MiB. Where it cannot run, the data says why."""
+    """Takes a few seconds of one CPU and 150 MiB. Where it cannot run, the data says why."""
     if machine.architecture != "x86_64":
         return ProbeData(obstacle=f"there is no probe for {machine.architecture}, only for x86-64")
     try:
