@@ -8,8 +8,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from benchmarks.harness import TOOL, Figure
-from itlbprof.analysis.statistics_series import series_ratio_bounds
-from itlbprof.capture.score import compile_score, find_scores
+from itlbprof.analysis.statistics.series import series_ratio_bounds
+from itlbprof.capture.live.score import compile_score, find_scores
 from tests.support import large_text, noise
 
 _PAIRS = 10

@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.harness import TOOL, Figure, time_command
-from itlbprof.analysis.distributions import critical_t
+from itlbprof.analysis.statistics.distributions import critical_t
 
 _TARGET = """
 import json, time

@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from benchmarks.harness import Figure, time_in_turn, time_ratio
-from itlbprof.capture.pages import survey_pages
-from itlbprof.lab.preload import RemapLog, preload_environment
+from itlbprof.capture.pages.survey import survey_pages
+from itlbprof.lab.remap.preload import RemapLog, preload_environment
 
 _BUILD = Path(__file__).resolve().parents[1] / "examples/large_text/build.py"
 _HEAP_GIB = 2

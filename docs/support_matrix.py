@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from itlbprof.analysis.metrics_listing import list_metric
+from itlbprof.analysis.metrics.listing import list_metric
 from itlbprof.engine.definitions import definitions
 from itlbprof.engine.model import Core
 from itlbprof.engine.tables import all_cores

@@ -9,8 +9,8 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from itlbprof.analysis.comparison import arm_of, compare_arms
-from itlbprof.analysis.comparison_records import Settings
+from itlbprof.analysis.comparison.arms import arm_of, compare_arms
+from itlbprof.analysis.comparison.records import Settings
 from itlbprof.analysis.report import analyse
 from itlbprof.capture.inputs import ImportOptions, expand_inputs, load_input
 from itlbprof.engine.catalogue import check_metric_names

@@ -1,8 +1,8 @@
 import pytest
 
-from itlbprof.analysis.fleet import survey_fleet
-from itlbprof.analysis.gate import check_conditions, condition_names, gate_failures
-from itlbprof.analysis.pages import explain_pages
+from itlbprof.analysis.fleet.ranking import survey_fleet
+from itlbprof.analysis.gate.decision import check_conditions, condition_names, gate_failures
+from itlbprof.analysis.pages.objects import explain_pages
 from itlbprof.analysis.report import analyse
 from itlbprof.errors import UsageError
 from itlbprof.run.file import encode_run

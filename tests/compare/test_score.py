@@ -1,7 +1,7 @@
 import pytest
 
-from itlbprof.analysis.comparison_score import score_direction
-from itlbprof.capture.score import compile_score, find_scores
+from itlbprof.analysis.comparison.score import score_direction
+from itlbprof.capture.live.score import compile_score, find_scores
 from itlbprof.errors import InputError, UsageError
 from itlbprof.run.records import Run
 

@@ -4,10 +4,10 @@ import random
 import pytest
 from scipy import stats
 
-from itlbprof.analysis.distributions import critical_t, two_sided_p
-from itlbprof.analysis.statistics import runs_needed, share_confidence, summarise
-from itlbprof.capture.request import Request
-from itlbprof.lab.experiment_plan import Plan
+from itlbprof.analysis.statistics.distributions import critical_t, two_sided_p
+from itlbprof.analysis.statistics.ratios import runs_needed, share_confidence, summarise
+from itlbprof.capture.live.request import Request
+from itlbprof.lab.experiment.plan import Plan
 from tests.support import noise
 from tests.support.noise import coverage, row_of
 

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
-from itlbprof.analysis.metrics_listing import list_metric
+from itlbprof.analysis.metrics.listing import list_metric
 from itlbprof.engine.definitions import definitions
 from itlbprof.engine.openings import encoded
 from itlbprof.outputs.views.metrics import iodlr_lines

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import pytest
 
-from itlbprof.capture.counting import plan_counting, sample_choices
+from itlbprof.capture.events.counting import plan_counting, sample_choices
 from itlbprof.engine.catalogue import live_recipe
 from itlbprof.engine.definitions import definitions
 from itlbprof.errors import UsageError

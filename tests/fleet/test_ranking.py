@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 
-from itlbprof.analysis.fleet import survey_fleet
+from itlbprof.analysis.fleet.ranking import survey_fleet
 from itlbprof.run.file import encode_run
 from itlbprof.run.pages import CodeRegion
 from itlbprof.run.runtime import Runtime

@@ -7,13 +7,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from itlbprof.analysis.address_map import map_addresses
-from itlbprof.analysis.call_tree import PRUNED, Budget
-from itlbprof.analysis.flame import flame_difference, flame_of
-from itlbprof.analysis.heatmap import grid_for, heat_map
-from itlbprof.analysis.metrics import MetricsReport
+from itlbprof.analysis.charts.address_map import map_addresses
+from itlbprof.analysis.charts.call_tree import PRUNED, Budget
+from itlbprof.analysis.charts.flame import flame_difference, flame_of
+from itlbprof.analysis.charts.heatmap import grid_for, heat_map
+from itlbprof.analysis.charts.timeline import timelines
+from itlbprof.analysis.metrics.evaluation import MetricsReport
 from itlbprof.analysis.report import analyse
-from itlbprof.analysis.timeline import timelines
 from itlbprof.outputs.document import Axis, Line, Plot
 from itlbprof.outputs.html.plot import draw, scale_for
 from tests.support.runs import HUGE, SMALL, RunBuilder

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from itlbprof.analysis.metrics import evaluate_metrics
+from itlbprof.analysis.metrics.evaluation import evaluate_metrics
 from itlbprof.capture.inputs import load_input
 from tests.support.commands import shared_data, tool, tool_json
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from itlbprof.perf.stat_output import parse_stat
+from itlbprof.perf.stat.output import parse_stat
 from itlbprof.text_input import decode_text
 from tests.support.commands import need, need_root, running
 

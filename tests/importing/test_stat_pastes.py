@@ -4,7 +4,7 @@ import pytest
 
 from itlbprof.capture.stat_import import import_stat
 from itlbprof.errors import InputError
-from itlbprof.perf.stat_output import parse_stat
+from itlbprof.perf.stat.output import parse_stat
 from tests.support.commands import tool, tool_json
 from tests.support.stat_text import totals
 

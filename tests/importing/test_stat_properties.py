@@ -9,7 +9,7 @@ from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
 from itlbprof.errors import InputError
-from itlbprof.perf.stat_output import parse_stat
+from itlbprof.perf.stat.output import parse_stat
 from tests.support.stat_text import LOCALES, Line, as_json, as_separated, as_text, totals
 
 EVENTS = [

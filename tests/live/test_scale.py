@@ -2,7 +2,7 @@ import subprocess
 
 import pytest
 
-from itlbprof.capture.recorder import default_frequency
+from itlbprof.capture.live.recorder import default_frequency
 from itlbprof.run.file import read_run
 from tests.support.commands import TOOL, running, tool_json, warning_codes
 from tests.support.live import compile_c

@@ -9,11 +9,11 @@ from pathlib import Path
 
 import pytest
 
-from itlbprof.analysis.pages import explain_pages
-from itlbprof.capture import pages
-from itlbprof.capture.pages_input import survey_file
+from itlbprof.analysis.pages.objects import explain_pages
+from itlbprof.capture.pages import survey as pages
+from itlbprof.capture.pages.inputs import survey_file
 from itlbprof.errors import ItlbError
-from itlbprof.lab.preload import preload_environment
+from itlbprof.lab.remap.preload import preload_environment
 from itlbprof.outputs.document import Presentation
 from itlbprof.outputs.json import render
 from itlbprof.system.maps import read_maps

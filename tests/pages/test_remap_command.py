@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from itlbprof.lab.preload import RemapLog, preload_environment, systemd_lines
+from itlbprof.lab.remap.preload import RemapLog, preload_environment, systemd_lines
 from tests.support import huge_pages, large_text
 from tests.support.commands import TOOL, need, need_root, running, tool, tool_json, warning_codes
 from tests.support.huge_pages import MIB, POOL, PROGRAMS, THP_MODE, named, obstacle_codes

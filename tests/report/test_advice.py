@@ -5,11 +5,12 @@ from typing import get_args
 
 import pytest
 
-from itlbprof.analysis import judgement, situation, verdict
-from itlbprof.analysis.advice_data import Effort, Stage, rules
-from itlbprof.analysis.candidates import KINDS_OF_CODE
 from itlbprof.analysis.report import analyse
-from itlbprof.capture import runtimes
+from itlbprof.analysis.verdict import answer as verdict
+from itlbprof.analysis.verdict import judgement, situation
+from itlbprof.analysis.verdict.advice_data import Effort, Stage, rules
+from itlbprof.analysis.verdict.candidates import KINDS_OF_CODE
+from itlbprof.capture.live import runtimes
 from itlbprof.cli.main import SUBCOMMANDS, load_command
 from itlbprof.run.pages import CodeRegion
 from itlbprof.run.runtime import RUNTIME_TITLES, Runtime

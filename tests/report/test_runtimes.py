@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from itlbprof.capture.runtimes import detect_runtimes
+from itlbprof.capture.live.runtimes import detect_runtimes
 from itlbprof.run.runtime import runtime_of_file
 from tests.support.commands import need, running
 

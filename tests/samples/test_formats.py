@@ -6,9 +6,9 @@ from collections import Counter
 
 import pytest
 
-from itlbprof.capture.recording import import_recording
+from itlbprof.capture.samples.recording import import_recording
 from itlbprof.errors import InputError, LimitError
-from itlbprof.perf import data_halves
+from itlbprof.perf.data import halves as data_halves
 from tests.support import perf_data as made
 from tests.support.commands import ROOT, shared_data, tool_json
 from tests.support.perf_data import Recording, codes, leaves

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from itlbprof.capture.recording import import_recording
+from itlbprof.capture.samples.recording import import_recording
 from itlbprof.symbols.perf_map import read_perf_map
 from itlbprof.symbols.tenants import tenants_by_address, timeline
 from tests.support.commands import shared_data

@@ -14,7 +14,7 @@ import subprocess
 
 import pytest
 
-from itlbprof.capture.recording import import_recording
+from itlbprof.capture.samples.recording import import_recording
 from itlbprof.errors import InputError, LimitError
 from itlbprof.run.consistency import check_consistency
 from itlbprof.symbols.demangle import demangle_all

@@ -7,7 +7,7 @@ from collections import Counter
 
 import pytest
 
-from itlbprof.capture.recording import import_recording
+from itlbprof.capture.samples.recording import import_recording
 from itlbprof.run.file import read_run
 from tests.support.binaries import compile_c, record, run
 from tests.support.commands import need, need_root, running, tool_json, wait_until, warning_codes

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from itlbprof.capture.recording import import_recording
+from itlbprof.capture.samples.recording import import_recording
 from itlbprof.symbols.perf_map_export import remapped_perf_map
 from itlbprof.system.maps import read_maps
 from tests.support import large_text

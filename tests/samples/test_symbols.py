@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from itlbprof.capture.recording import import_recording
+from itlbprof.capture.samples.recording import import_recording
 from itlbprof.symbols.demangle import demangle_all
 from itlbprof.symbols.elf import open_elf
 from tests.support.binaries import LIBRARY, library, map_text, run, symbol_addresses

@@ -2,7 +2,7 @@
 
 import pytest
 
-from itlbprof.capture.recording import import_recording
+from itlbprof.capture.samples.recording import import_recording
 from tests.support.perf_data import Recording, leaves
 
 

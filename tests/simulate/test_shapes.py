@@ -6,8 +6,8 @@ import pytest
 
 from itlbprof.engine.catalogue import cpu_names
 from itlbprof.errors import ItlbError
-from itlbprof.lab.callgrind import LARGEST_CACHE_BYTES
-from itlbprof.lab.simulate_shape import HUGE_PAGE, SMALL_PAGE, parse_tlb, plan_shapes
+from itlbprof.lab.simulate.callgrind import LARGEST_CACHE_BYTES
+from itlbprof.lab.simulate.shape import HUGE_PAGE, SMALL_PAGE, parse_tlb, plan_shapes
 from itlbprof.run.machine import Machine
 from itlbprof.run.simulation import TlbLevel
 from tests.support.commands import need, tool, warning_codes

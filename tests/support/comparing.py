@@ -1,7 +1,7 @@
 """Short ways to make a comparison, and to read one."""
 
-from itlbprof.analysis.comparison import compare_arms
-from itlbprof.analysis.comparison_records import Arm, Settings
+from itlbprof.analysis.comparison.arms import compare_arms
+from itlbprof.analysis.comparison.records import Arm, Settings
 from itlbprof.run.target import Target
 from tests.support.runs import RunBuilder
 

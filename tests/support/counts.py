@@ -2,7 +2,7 @@
 
 import re
 
-from itlbprof.analysis.metrics import evaluate_metrics
+from itlbprof.analysis.metrics.evaluation import evaluate_metrics
 from itlbprof.engine.tables import all_cores
 from itlbprof.run.counts import Count, Counting
 from itlbprof.run.machine import Machine

@@ -3,9 +3,9 @@
 import math
 import random
 
-from itlbprof.analysis.comparison_rows import compare_figures
+from itlbprof.analysis.comparison.rows import compare_figures
 from itlbprof.analysis.figures import Figure
-from itlbprof.lab.experiment import shuffled_order
+from itlbprof.lab.experiment.rounds import shuffled_order
 
 SD = 0.03
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from itlbprof.perf.stat_output import parse_stat
+from itlbprof.perf.stat.output import parse_stat
 
 
 @dataclass(frozen=True)

@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
-from itlbprof.analysis.comparison_records import Better, RowGroup
-from itlbprof.analysis.metrics import Metric
-from itlbprof.analysis.metrics_cores import split_by_core
-from itlbprof.analysis.metrics_inputs import Source
+from itlbprof.analysis.comparison.records import Better, RowGroup
+from itlbprof.analysis.metrics.cores import split_by_core
+from itlbprof.analysis.metrics.evaluation import Metric
+from itlbprof.analysis.metrics.inputs import Source
 from itlbprof.analysis.report import Report
-from itlbprof.analysis.statistics import Estimate
+from itlbprof.analysis.statistics.ratios import Estimate
 from itlbprof.run.notice import Evidence
 from itlbprof.run.records import Run
 

@@ -2,20 +2,20 @@
 
 from dataclasses import dataclass
 
-from itlbprof.analysis.attribution import (
+from itlbprof.analysis.metrics.evaluation import Metric, MetricsReport, evaluate_metrics
+from itlbprof.analysis.pages.objects import PagesReport, explain_pages
+from itlbprof.analysis.profile.attribution import (
     ProfileReport,
     attribute,
     busy_sites,
     site_owners,
     site_stand_ins,
 )
-from itlbprof.analysis.backing import Backing, find_backing
-from itlbprof.analysis.footprint import Footprint, measure_footprint
-from itlbprof.analysis.metrics import Metric, MetricsReport, evaluate_metrics
-from itlbprof.analysis.pages import PagesReport, explain_pages
-from itlbprof.analysis.reach import TlbReach, tlb_reach
+from itlbprof.analysis.profile.backing import Backing, find_backing
+from itlbprof.analysis.profile.footprint import Footprint, measure_footprint
+from itlbprof.analysis.profile.reach import TlbReach, tlb_reach
+from itlbprof.analysis.profile.tally import tally
 from itlbprof.analysis.simulation import SimulationReport, summarise_simulation
-from itlbprof.analysis.tally import tally
 from itlbprof.run.records import Run
 from itlbprof.run.samples import Profile
 

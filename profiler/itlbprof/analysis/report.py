@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from itlbprof.analysis.findings import Findings, gather_findings
-from itlbprof.analysis.published import Standing, standings
-from itlbprof.analysis.verdict import Verdict, reach_verdict
+from itlbprof.analysis.verdict.answer import Verdict, reach_verdict
+from itlbprof.analysis.verdict.published import Standing, standings
 from itlbprof.run.notice import Notice
 from itlbprof.run.records import Run
 from itlbprof.wording import plural

@@ -15,7 +15,7 @@ from typing import IO, BinaryIO
 from itlbprof import limits
 from itlbprof.engine.catalogue import check_cpu_name
 from itlbprof.errors import InputError, LimitError
-from itlbprof.perf.data_file import looks_like_perf_data
+from itlbprof.perf.data.file import looks_like_perf_data
 from itlbprof.run.file import MAGIC, decode_run
 from itlbprof.run.records import Run
 from itlbprof.wording import PROGRAM, byte_size
@@ -116,7 +116,7 @@ def _import_text(file: BinaryIO, source: str) -> Run:
 
 
 def _import_perf_data(path: str, source: str, symfs: Path | None) -> Run:
-    from itlbprof.capture.recording import import_recording
+    from itlbprof.capture.samples.recording import import_recording
 
     return import_recording(Path(path), symfs, source=source)
 

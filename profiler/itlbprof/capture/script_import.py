@@ -7,10 +7,10 @@ from collections.abc import Iterable, Iterator
 from itlbprof.capture.script_tables import ScriptTables
 from itlbprof.engine.catalogue import sample_meaning
 from itlbprof.errors import InputError
-from itlbprof.perf.script_fields import read_frame
-from itlbprof.perf.script_header import EventSettings, ScriptHeader, read_header
-from itlbprof.perf.script_output import PrintedSample, ScriptReader
-from itlbprof.perf.stat_runs import HEADER
+from itlbprof.perf.script.fields import read_frame
+from itlbprof.perf.script.header import EventSettings, ScriptHeader, read_header
+from itlbprof.perf.script.output import PrintedSample, ScriptReader
+from itlbprof.perf.stat.runs import HEADER
 from itlbprof.run.notice import Notice
 from itlbprof.run.records import Run
 from itlbprof.run.samples import Profile, Samples

@@ -7,8 +7,8 @@ from functools import lru_cache
 from itertools import pairwise
 from typing import TypeVar
 
-from itlbprof.perf.script_fields import INLINED, UNKNOWN, Frame, read_frame
-from itlbprof.perf.script_output import PrintedSample
+from itlbprof.perf.script.fields import INLINED, UNKNOWN, Frame, read_frame
+from itlbprof.perf.script.output import PrintedSample
 from itlbprof.run.samples import CodeObject, Function, Mapping, Profile, Samples, Sites, Thread
 
 Key = TypeVar("Key", bound=Hashable)

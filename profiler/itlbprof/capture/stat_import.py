@@ -1,6 +1,6 @@
 """Makes a Run from the output of `perf stat`."""
 
-from itlbprof.perf.stat_output import parse_stat
+from itlbprof.perf.stat.output import parse_stat
 from itlbprof.run.records import Run
 from itlbprof.run.target import Target
 

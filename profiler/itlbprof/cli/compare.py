@@ -45,8 +45,8 @@ def command(before: str, after: str, **given: Any) -> None:
     Each side is a run file, perf stat output, perf.data, perf script text, or a folder of
     repeats of them.
     """
-    from itlbprof.analysis.comparison import arm_of, compare_arms
-    from itlbprof.analysis.comparison_records import Arm, Settings
+    from itlbprof.analysis.comparison.arms import arm_of, compare_arms
+    from itlbprof.analysis.comparison.records import Arm, Settings
     from itlbprof.capture.inputs import ImportOptions, expand_inputs, load_input
     from itlbprof.cli.delivery import Delivery
     from itlbprof.cli.report import choose_metrics

@@ -76,7 +76,7 @@ class Delivery:
             logging.basicConfig(level=logging.DEBUG, format="debug: %(message)s")
         _check_paths(inputs, [*self.paths.values(), *filter(None, [kept])])
         if self.conditions:
-            from itlbprof.analysis.gate import check_conditions
+            from itlbprof.analysis.gate.decision import check_conditions
 
             check_conditions(self.conditions)
 
@@ -156,7 +156,7 @@ class Delivery:
     def _pass_gate(self, result: Result) -> None:
         if not (self.conditions or self._strict):
             return
-        from itlbprof.analysis.gate import gate_failures
+        from itlbprof.analysis.gate.decision import gate_failures
 
         failures = gate_failures(result, self.conditions, self._strict)
         for failure in failures:

@@ -14,7 +14,7 @@ from itlbprof.errors import ItlbError
 
 if TYPE_CHECKING:
     from itlbprof.cli.delivery import Delivery
-    from itlbprof.lab.experiment_plan import Plan
+    from itlbprof.lab.experiment.plan import Plan
     from itlbprof.run.records import Run
 
 _EXAMPLES = """\b
@@ -128,8 +128,8 @@ def command(**given: Any) -> None:  # fmt: skip
     The arms run in pairs, each in a random order, and every run's pages are verified. No file
     and no system setting is changed. The command's output is discarded.
     """
-    from itlbprof.analysis.comparison import arm_of, compare_arms
-    from itlbprof.analysis.comparison_records import Settings
+    from itlbprof.analysis.comparison.arms import arm_of, compare_arms
+    from itlbprof.analysis.comparison.records import Settings
     from itlbprof.cli.delivery import Delivery
     from itlbprof.cli.experiment_arguments import build_plan
     from itlbprof.run.notice import Notice
@@ -168,8 +168,8 @@ def _conduct(
     plan: "Plan", folder: Path | None, delivery: "Delivery", rounds: "list[list[Run]]"
 ) -> ItlbError | None:
     """Adds to `rounds` as it goes, so that they outlast an error."""
-    from itlbprof.lab.experiment import Experiment
-    from itlbprof.lab.experiment_folder import make_folders, save_run
+    from itlbprof.lab.experiment.folder import make_folders, save_run
+    from itlbprof.lab.experiment.rounds import Experiment
 
     with contextlib.ExitStack() as stack:
         experiment = Experiment(plan, stack)

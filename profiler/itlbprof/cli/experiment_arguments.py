@@ -5,15 +5,15 @@ import shlex
 from collections.abc import Sequence
 from typing import Any
 
-from itlbprof.analysis.gate import condition_names
-from itlbprof.capture.request import Request
-from itlbprof.capture.score import compile_score
+from itlbprof.analysis.gate.decision import condition_names
+from itlbprof.capture.live.request import Request
+from itlbprof.capture.live.score import compile_score
 from itlbprof.cli.command_line import split_command
 from itlbprof.engine.catalogue import selectable_names
 from itlbprof.engine.user_metrics import load_user_metrics
 from itlbprof.errors import UsageError
-from itlbprof.lab.experiment_plan import Plan, Variant
-from itlbprof.lab.preload import Method
+from itlbprof.lab.experiment.plan import Plan, Variant
+from itlbprof.lab.remap.preload import Method
 
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
 _NAME = re.compile(r"\w[\w .+-]{0,39}")

@@ -41,8 +41,8 @@ def command(
     seconds: float | None,
 ) -> None:
     """List metrics, with their formulas and encodings on this CPU or on another."""
-    from itlbprof.analysis.metrics_listing import list_metrics
-    from itlbprof.capture.perf_command import perf_command
+    from itlbprof.analysis.metrics.listing import list_metrics
+    from itlbprof.capture.events.perf_command import perf_command
     from itlbprof.cli.delivery import Delivery
     from itlbprof.engine.catalogue import check_cpu_name, check_metric_names
     from itlbprof.engine.user_metrics import load_user_metrics

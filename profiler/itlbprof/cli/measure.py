@@ -140,7 +140,7 @@ def command(**given: Any) -> None:  # fmt: skip
 
 def _measure(given: dict[str, Any], delivery: "Delivery") -> None:
     from itlbprof.analysis.report import analyse
-    from itlbprof.capture.live import measure
+    from itlbprof.capture.live.measurement import measure
     from itlbprof.cli.measure_request import build_request, measuring_failure, see_command_out
     from itlbprof.cli.watch import Watch
 

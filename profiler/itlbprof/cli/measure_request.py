@@ -13,9 +13,9 @@ from typing import Any
 
 import click
 
-from itlbprof.analysis.gate import condition_names
-from itlbprof.capture.launch import HeldCommand, describe_exit
-from itlbprof.capture.request import Request, Sampling
+from itlbprof.analysis.gate.decision import condition_names
+from itlbprof.capture.live.launch import HeldCommand, describe_exit
+from itlbprof.capture.live.request import Request, Sampling
 from itlbprof.cli.command_line import hints, split_command
 from itlbprof.cli.delivery import Delivery, tell
 from itlbprof.cli.main import SUBCOMMANDS

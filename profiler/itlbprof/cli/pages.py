@@ -47,8 +47,8 @@ def command(
 
     FILE is an executable, a shared library, a saved smaps or a run file.
     """
-    from itlbprof.analysis.pages import explain_pages_alone
-    from itlbprof.capture.pages_input import survey_file, survey_live
+    from itlbprof.analysis.pages.objects import explain_pages_alone
+    from itlbprof.capture.pages.inputs import survey_file, survey_live
     from itlbprof.cli.delivery import Delivery
 
     if bool(pids) == (file is not None):
@@ -66,7 +66,7 @@ def command(
 def _write_perf_map(pid: int, name: str, delivery: "Delivery") -> None:
     from pathlib import Path
 
-    from itlbprof.capture.perf_map_file import runtime_lines
+    from itlbprof.capture.pages.perf_map_file import runtime_lines
     from itlbprof.cli.delivery import tell
     from itlbprof.files import write_atomically
     from itlbprof.symbols.perf_map_export import remapped_perf_map

@@ -11,8 +11,8 @@ from itlbprof.errors import ItlbError, UsageError
 
 if TYPE_CHECKING:
     from itlbprof.cli.delivery import Delivery
-    from itlbprof.lab.preload import Method
-    from itlbprof.lab.remap_live import Outcome
+    from itlbprof.lab.remap.live import Outcome
+    from itlbprof.lab.remap.preload import Method
 
 _EXAMPLES = """\b
 Examples:
@@ -70,7 +70,7 @@ _FORMS = {
 @click.argument("words", metavar="[-- CMD...]", nargs=-1, type=click.UNPROCESSED)
 def command(**given: Any) -> None:  # fmt: skip
     """Put code on huge pages, and verify it from the kernel's accounting."""
-    from itlbprof.analysis.pages import explain_pages_alone
+    from itlbprof.analysis.pages.objects import explain_pages_alone
     from itlbprof.cli.delivery import Delivery
 
     form = _form(given)
@@ -108,8 +108,8 @@ def _form(given: dict[str, Any]) -> str:
 
 def _setup_text(given: dict[str, Any]) -> str:
     from itlbprof.cli.delivery import tell
-    from itlbprof.lab.preload import build_flags, preload_environment, systemd_lines
-    from itlbprof.lab.remap_live import COLLAPSE_WARNING
+    from itlbprof.lab.remap.live import COLLAPSE_WARNING
+    from itlbprof.lab.remap.preload import build_flags, preload_environment, systemd_lines
     from itlbprof.wording import shell_line
 
     if given["print_flags"]:
@@ -137,8 +137,8 @@ def _consent(statement: list[str], is_given: bool) -> None:
 
 def _live(given: dict[str, Any], _delivery: "Delivery") -> "Outcome":
     from itlbprof.capture.inputs import load_input
-    from itlbprof.capture.pages_input import survey_live
-    from itlbprof.lab.remap_live import remap_live
+    from itlbprof.capture.pages.inputs import survey_live
+    from itlbprof.lab.remap.live import remap_live
 
     recorded = load_input(given["hot"]) if given["hot"] else None
     return remap_live(
@@ -152,7 +152,7 @@ def _live(given: dict[str, Any], _delivery: "Delivery") -> "Outcome":
 
 def _started(given: dict[str, Any], delivery: "Delivery") -> "Outcome":
     from itlbprof.cli.delivery import tell
-    from itlbprof.lab.remap_command import Launch, remap_command
+    from itlbprof.lab.remap.command import Launch, remap_command
 
     stdout = sys.stderr.fileno() if delivery.stdout_is_taken else None
     method: Method = given["method"] or "thp"

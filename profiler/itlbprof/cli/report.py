@@ -71,7 +71,7 @@ def choose_metrics(run: "Run", metric_names: list[str], defined: list["UserMetri
 
 
 def _report_fleet(names: list[str], load: Callable[[str], "Run"], delivery: "Delivery") -> None:
-    from itlbprof.analysis.fleet import survey_fleet
+    from itlbprof.analysis.fleet.ranking import survey_fleet
     from itlbprof.run.notice import Notice
 
     if unfit := sorted(delivery.paths.keys() - _FLEET_FORMATS):

@@ -56,8 +56,8 @@ def command(
     from itlbprof.cli.measure_request import measuring_failure
     from itlbprof.cli.simulate_progress import ShownProgress, announce, hint_at_conditions
     from itlbprof.errors import UsageError
-    from itlbprof.lab.simulate import SimulationRequest, Simulator
-    from itlbprof.lab.simulate_shape import PAGE_SIZES, parse_tlb, plan_shapes
+    from itlbprof.lab.simulate.model import SimulationRequest, Simulator
+    from itlbprof.lab.simulate.shape import PAGE_SIZES, parse_tlb, plan_shapes
     from itlbprof.system.machine import describe_machine
 
     if not words:

@@ -3,11 +3,11 @@
 import time
 from collections.abc import Sequence
 
-from itlbprof.analysis.gate import condition_names
+from itlbprof.analysis.gate.decision import condition_names
 from itlbprof.analysis.simulation import FIGURE_NAMES, QUANTITIES
 from itlbprof.cli.delivery import tell
 from itlbprof.cli.status_line import StatusLine, progress_bar
-from itlbprof.lab.simulate import Progress, SimulationRequest
+from itlbprof.lab.simulate.model import Progress, SimulationRequest
 from itlbprof.wording import page_label
 
 _HEARTBEAT_S = 60  # a CI job that stays silent is taken for hung

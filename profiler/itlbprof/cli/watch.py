@@ -2,9 +2,9 @@
 
 import math
 
-from itlbprof.analysis.metrics import evaluate_metrics
-from itlbprof.capture.launch import HeldCommand
-from itlbprof.capture.request import Observer, Request
+from itlbprof.analysis.metrics.evaluation import evaluate_metrics
+from itlbprof.capture.live.launch import HeldCommand
+from itlbprof.capture.live.request import Observer, Request
 from itlbprof.cli.delivery import Delivery, tell
 from itlbprof.cli.status_line import StatusLine, progress_bar
 from itlbprof.errors import ItlbError

@@ -5,10 +5,10 @@ import shutil
 from collections.abc import Callable, Iterator
 
 from itlbprof.analysis.checkup import Check, Checkup, Health
-from itlbprof.analysis.metrics import evaluate_metrics
-from itlbprof.capture.live import Request, measure, prepare
-from itlbprof.capture.recorder import size_cap
-from itlbprof.capture.request import RECORDING_BYTES, Sampling
+from itlbprof.analysis.metrics.evaluation import evaluate_metrics
+from itlbprof.capture.live.measurement import measure
+from itlbprof.capture.live.recorder import size_cap
+from itlbprof.capture.live.request import RECORDING_BYTES, Request, Sampling
 from itlbprof.engine.catalogue import cores_of
 from itlbprof.errors import ItlbError
 from itlbprof.lab.native import native_library
@@ -75,8 +75,7 @@ def _trial_checks() -> Iterator[Check]:
 
 
 def _target(pid: int) -> str | Check:
-    request = Request(pids=[pid], seconds=0.5)
-    run = measure(request, preparation=prepare(request))
+    run = measure(Request(pids=[pid], seconds=0.5))
     for warning in run.warnings:
         if warning.code == "idle_target":
             return Check("target", "limited", f"process {pid} is idle", "", warning.text)

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from functools import cache
 
-from itlbprof.analysis.stacks import evenly_weighted, frame_name
+from itlbprof.analysis.profile.stacks import evenly_weighted, frame_name
 from itlbprof.errors import ItlbError
 from itlbprof.outputs.document import Presentation
 from itlbprof.outputs.sampled import leading_samples

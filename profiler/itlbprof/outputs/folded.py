@@ -3,8 +3,8 @@
 from collections import Counter
 from functools import cache
 
-from itlbprof.analysis.stacks import frame_name, stacks_by_command
-from itlbprof.analysis.tally import has_fixed_period
+from itlbprof.analysis.profile.stacks import frame_name, stacks_by_command
+from itlbprof.analysis.profile.tally import has_fixed_period
 from itlbprof.outputs.document import Presentation
 from itlbprof.outputs.sampled import leading_samples
 from itlbprof.outputs.views import Result

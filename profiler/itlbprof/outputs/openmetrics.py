@@ -8,8 +8,8 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from itlbprof.analysis.fleet import FleetReport
-from itlbprof.analysis.fleet_runs import Stake
+from itlbprof.analysis.fleet.ranking import FleetReport
+from itlbprof.analysis.fleet.runs import Stake
 from itlbprof.analysis.report import Report
 from itlbprof.outputs.document import Presentation
 from itlbprof.run.target import Target

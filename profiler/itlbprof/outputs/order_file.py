@@ -1,7 +1,7 @@
 """One symbol to a line, as a linker's --symbol-ordering-file takes them."""
 
+from itlbprof.analysis.profile.stacks import executed_symbols, hot_symbols
 from itlbprof.analysis.report import Report
-from itlbprof.analysis.stacks import executed_symbols, hot_symbols
 from itlbprof.errors import ItlbError
 from itlbprof.outputs.document import Presentation
 from itlbprof.outputs.sampled import leading_samples

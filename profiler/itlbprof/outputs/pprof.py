@@ -3,7 +3,7 @@
 import gzip
 from collections.abc import Iterable, Iterator
 
-from itlbprof.analysis.stacks import frame_name, stacks_by_command
+from itlbprof.analysis.profile.stacks import frame_name, stacks_by_command
 from itlbprof.outputs.document import Presentation
 from itlbprof.outputs.sampled import leading_samples
 from itlbprof.outputs.views import Result

@@ -9,7 +9,7 @@ from typing import Literal
 from itlbprof.errors import InputError
 from itlbprof.perf import trial_workload
 from itlbprof.perf.executable import Perf
-from itlbprof.perf.stat_output import parse_stat
+from itlbprof.perf.stat.output import parse_stat
 from itlbprof.run.counts import CountStatus
 
 log = logging.getLogger(__name__)

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 
 from itlbprof import wording
-from itlbprof.analysis.footprint import Footprint
-from itlbprof.analysis.published import Standing
-from itlbprof.analysis.reach import TlbReach
-from itlbprof.analysis.timeline import Timeline
+from itlbprof.analysis.charts.timeline import Timeline
+from itlbprof.analysis.profile.footprint import Footprint
+from itlbprof.analysis.profile.reach import TlbReach
+from itlbprof.analysis.verdict.published import Standing
 from itlbprof.outputs.document import Axis, Line, Plot
 from itlbprof.outputs.html.page import Figure
 

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 
 from itlbprof import wording
-from itlbprof.analysis.call_tree import Budget
-from itlbprof.analysis.comparison_records import Comparison, ComparisonReport, Row, Side
-from itlbprof.analysis.comparison_speed import confidence_label, signed_change
-from itlbprof.analysis.flame import flame_difference
-from itlbprof.analysis.heatmap import grid_for, has_times, heat_map
+from itlbprof.analysis.charts.call_tree import Budget
+from itlbprof.analysis.charts.flame import flame_difference
+from itlbprof.analysis.charts.heatmap import grid_for, has_times, heat_map
+from itlbprof.analysis.comparison.records import Comparison, ComparisonReport, Row, Side
+from itlbprof.analysis.comparison.speed import confidence_label, signed_change
 from itlbprof.outputs.document import Text
 from itlbprof.outputs.html.flame import pack_difference
 from itlbprof.outputs.html.page import Figure, KeyFigure, Page, Panel, origin_of, panels_of

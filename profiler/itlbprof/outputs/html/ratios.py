@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from itertools import groupby
 
 from itlbprof import wording
-from itlbprof.analysis.comparison_records import Comparison, Row
-from itlbprof.analysis.comparison_speed import confidence_label
+from itlbprof.analysis.comparison.records import Comparison, Row
+from itlbprof.analysis.comparison.speed import confidence_label
 from itlbprof.outputs.html.page import Figure
 from itlbprof.outputs.html.plot import Scale
 from itlbprof.outputs.views.comparison import spell_value

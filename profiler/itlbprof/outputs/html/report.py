@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 
 from itlbprof import wording
-from itlbprof.analysis.address_map import map_addresses
-from itlbprof.analysis.call_tree import Budget
-from itlbprof.analysis.flame import flame_of
-from itlbprof.analysis.footprint import Footprint
-from itlbprof.analysis.heatmap import grid_for, has_times, heat_map
+from itlbprof.analysis.charts.address_map import map_addresses
+from itlbprof.analysis.charts.call_tree import Budget
+from itlbprof.analysis.charts.flame import flame_of
+from itlbprof.analysis.charts.heatmap import grid_for, has_times, heat_map
+from itlbprof.analysis.charts.timeline import timelines
+from itlbprof.analysis.profile.footprint import Footprint
 from itlbprof.analysis.report import Report
-from itlbprof.analysis.timeline import timelines
 from itlbprof.outputs.document import Block, Text
 from itlbprof.outputs.html import charts
 from itlbprof.outputs.html.flame import pack_flame

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import groupby
 
 from itlbprof import wording
-from itlbprof.analysis.heatmap import Grid, HeatMap
+from itlbprof.analysis.charts.heatmap import Grid, HeatMap
 
 SHADES = 8
 _MOST_COLUMN_LABELS = 8

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from itlbprof.analysis.comparison_records import Comparison, Row
-from itlbprof.analysis.statistics import Summary
+from itlbprof.analysis.comparison.records import Comparison, Row
+from itlbprof.analysis.statistics.ratios import Summary
 from itlbprof.outputs.html.page import Figure
 from itlbprof.outputs.html.plot import Scale, scale_for
 

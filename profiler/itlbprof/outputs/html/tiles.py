@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from itlbprof.analysis.address_map import CELLS, AddressBlock, AddressMap
+from itlbprof.analysis.charts.address_map import CELLS, AddressBlock, AddressMap
 from itlbprof.outputs.html.shading import Paths, logarithmic_shade, shade_paths
 
 _CELLS_ACROSS = 32

@@ -5,8 +5,8 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from itlbprof import wording
-from itlbprof.analysis.comparison_records import Comparison, ComparisonReport, Row, Side
-from itlbprof.analysis.comparison_speed import confidence_label
+from itlbprof.analysis.comparison.records import Comparison, ComparisonReport, Row, Side
+from itlbprof.analysis.comparison.speed import confidence_label
 from itlbprof.outputs.document import Block, Column, Facts, Section, Table, Text, Tone, Value
 
 _TONES: dict[str, Tone] = {"faster": "good", "slower": "bad", "invalid": "bad"}

@@ -4,7 +4,13 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
-from itlbprof.analysis.fleet import CLEARED, WORTHWHILE_CEILING, BinaryRow, FleetReport, HostRow
+from itlbprof.analysis.fleet.ranking import (
+    CLEARED,
+    WORTHWHILE_CEILING,
+    BinaryRow,
+    FleetReport,
+    HostRow,
+)
 from itlbprof.outputs.document import Column, Section, Table, Text, Value
 from itlbprof.wording import number, percent, plural
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from itlbprof.analysis.metrics_listing import ListedCore, ListedMetric, MetricListing
+from itlbprof.analysis.metrics.listing import ListedCore, ListedMetric, MetricListing
 from itlbprof.engine.definitions import ALL
 from itlbprof.engine.model import Core, Tlb
 from itlbprof.outputs.document import Column, Facts, Section, Table, Text, Value

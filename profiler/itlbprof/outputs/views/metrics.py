@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from string import ascii_lowercase
 from typing import Any
 
-from itlbprof.analysis.metrics import Metric, MetricsReport
+from itlbprof.analysis.metrics.evaluation import Metric, MetricsReport
 from itlbprof.engine.definitions import DEFAULT_METRIC
 from itlbprof.outputs.document import Block, Column, Section, Table, Text, Value, Verbatim
 from itlbprof.run.counts import Count

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
-from itlbprof.analysis.pages import ObjectPages, PagesReport, Remap
-from itlbprof.analysis.pages_obstacles import Obstacle
+from itlbprof.analysis.pages.objects import ObjectPages, PagesReport, Remap
+from itlbprof.analysis.pages.obstacles import Obstacle
 from itlbprof.outputs.document import Block, Column, Facts, Section, Table, Text
 from itlbprof.run.pages import CodeRegion
 from itlbprof.wording import byte_size, number, page_label, percent, plural

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from typing import Any
 
-from itlbprof.analysis.attribution import ProfileReport
+from itlbprof.analysis.profile.attribution import ProfileReport
 from itlbprof.outputs.document import Block, Column, Section, Table, Text
 from itlbprof.wording import percent, plural
 

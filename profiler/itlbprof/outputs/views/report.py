@@ -3,7 +3,7 @@
 from dataclasses import asdict, replace
 from typing import Any
 
-from itlbprof.analysis.attribution import ProfileReport
+from itlbprof.analysis.profile.attribution import ProfileReport
 from itlbprof.analysis.report import Report
 from itlbprof.outputs.document import Section
 from itlbprof.outputs.views import footprint, machine, metrics, pages, profile, simulation, verdict

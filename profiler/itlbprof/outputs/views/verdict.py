@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
-from itlbprof.analysis.advice import Advice
-from itlbprof.analysis.judgement import Outcome
-from itlbprof.analysis.published import Standing
-from itlbprof.analysis.verdict import Verdict
+from itlbprof.analysis.verdict.advice import Advice
+from itlbprof.analysis.verdict.answer import Verdict
+from itlbprof.analysis.verdict.judgement import Outcome
+from itlbprof.analysis.verdict.published import Standing
 from itlbprof.outputs.document import Block, Column, Section, Table, Text, Tone, Verbatim
 from itlbprof.wording import number
 

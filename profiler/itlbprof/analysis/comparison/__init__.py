@@ -1,0 +1,1 @@
+"""Before against after: ratios, their intervals, and a verdict."""

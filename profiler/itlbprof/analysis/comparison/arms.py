@@ -1,0 +1,192 @@
+"""Compares one or more candidates with a baseline."""
+
+import statistics
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from itlbprof.analysis.comparison.misses import judge_misses
+from itlbprof.analysis.comparison.pages import (
+    compare_backing,
+    describe_page_shares,
+    intended_pages,
+    page_fault_of,
+)
+from itlbprof.analysis.comparison.records import (
+    Arm,
+    Comparison,
+    ComparisonReport,
+    Design,
+    Settings,
+    Side,
+)
+from itlbprof.analysis.comparison.rows import compare_figures
+from itlbprof.analysis.comparison.score import score_direction
+from itlbprof.analysis.comparison.shares import compare_shares
+from itlbprof.analysis.comparison.speed import invalidate, judge_speed
+from itlbprof.analysis.comparison.warnings import comparison_warnings
+from itlbprof.analysis.figures import (
+    ELAPSED,
+    SCORE,
+    Figure,
+    figures_of,
+    page_figures,
+    times_its_work,
+    transaction_figures,
+)
+from itlbprof.analysis.report import Report, analyse
+from itlbprof.analysis.statistics.ratios import share_confidence
+from itlbprof.errors import UsageError
+from itlbprof.run.notice import Notice
+from itlbprof.run.records import Run
+from itlbprof.wording import plural
+
+
+@dataclass(frozen=True)
+class _Analysed:
+    arm: Arm
+    reports: list[Report]  # of its runs
+    profiled: Report | None
+
+    @property
+    def sampled(self) -> list[Report]:
+        return [self.profiled] if self.profiled else self.reports
+
+    def figures(self, transactions: float | None) -> list[list[Figure]]:
+        figures = [figures_of(report) for report in self.reports]
+        if transactions:
+            for report, found in zip(self.reports, figures, strict=True):
+                found += list(transaction_figures(report.run, found, transactions))
+        if self.profiled:
+            known = {each.name for each in figures[0] if each.value is not None}
+            figures[0] += [each for each in page_figures(self.profiled) if each.name not in known]
+        return figures
+
+
+def _analysed(arm: Arm) -> _Analysed:
+    return _Analysed(
+        arm, list(map(analyse, arm.runs)), analyse(arm.profiled) if arm.profiled else None
+    )
+
+
+def _median(values: Iterable[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return statistics.median(known) if known else None
+
+
+def _side(analysed: _Analysed) -> Side:
+    arm = analysed.arm
+    trials = [run.trial for run in arm.runs if run.trial]
+    report = max(analysed.sampled, key=lambda each: each.profile.samples if each.profile else 0)
+    return Side(
+        arm.name,
+        len(arm.runs),
+        report,
+        report.run.target.command,
+        remap_s=_median(trial.remap_s for trial in trials),
+        copied_bytes=_median(trial.copied_bytes for trial in trials),
+        ready_s=_median(trial.ready_s for trial in trials),
+    )
+
+
+def _rounds(arm: Arm) -> list[tuple[str, int] | None]:
+    return [(run.trial.experiment, run.trial.round) if run.trial else None for run in arm.runs]
+
+
+def _design_of(before: Arm, after: Arm, settings: Settings) -> Design:
+    if settings.paired and len(before.runs) != len(after.runs):
+        raise UsageError(
+            f"--paired was given {plural(len(before.runs), 'run')} before and "
+            f"{len(after.runs):,} after",
+            "the same number on each side; they are paired in the order of their names",
+        )
+    if settings.paired or (all(_rounds(before)) and _rounds(before) == _rounds(after)):
+        return "paired"
+    first, second = sorted(sorted(run.started[:19] for run in arm.runs) for arm in (before, after))
+    return "sequence" if all(first + second) and first[-1] <= second[0] else "unknown"
+
+
+def _failure_of(arms: Sequence[Arm]) -> str:
+    """A command that crashes early would look faster."""
+    for arm in arms:
+        for run in arm.runs:
+            if run.trial and run.trial.failure:
+                return f"in the arm '{arm.name}', {run.trial.failure}."
+        if failed := [run for run in arm.runs if run.target.exit_status]:
+            what = "load" if failed[0].target.load else "command"
+            return (
+                f"the {what} of '{arm.name}' failed, with status {failed[0].target.exit_status}, "
+                f"in {len(failed):,} of {plural(len(arm.runs), 'run')}."
+            )
+    return ""
+
+
+def _judge(comparison: Comparison, before: Arm, after: Arm) -> None:
+    judge_speed(comparison, before.runs + after.runs)
+    judge_misses(comparison)
+    comparison.pages_statement = describe_page_shares(comparison.rows)
+    page_fault = page_fault_of([before, after])
+    if {intended_pages(before), intended_pages(after)} == {"small", "huge"}:
+        comparison.pages_verified = not page_fault
+    if fault := _failure_of([before, after]) or page_fault:
+        invalidate(comparison, fault)
+    elif comparison.pages_verified:
+        comparison.pages_statement += " Both arms were verified, in every run."
+
+
+def _compare(
+    before: _Analysed, after: _Analysed, settings: Settings, confidence: float
+) -> Comparison:
+    runs = before.arm.runs + after.arm.runs
+    design = _design_of(before.arm, after.arm, settings)
+    counts = settings.transactions or (None, None)
+    rows = compare_figures(before.figures(counts[0]), after.figures(counts[1]), design, confidence)
+    if not any(map(times_its_work, runs)):
+        rows = [row for row in rows if row.name != ELAPSED]
+    better = score_direction(runs, settings.lower_is_better)
+    rows = [replace(row, better=better) if row.name == SCORE else row for row in rows]
+    comparison = Comparison(
+        _side(before), _side(after), rows, confidence, design == "paired", effect=settings.effect
+    )
+    comparison.backing = compare_backing(comparison.baseline.report, comparison.candidate.report)
+    if shares := compare_shares(before.sampled, after.sampled):
+        comparison.shares_of = shares.of
+        comparison.objects, comparison.functions = shares.objects, shares.functions
+    _judge(comparison, before.arm, after.arm)
+    return comparison
+
+
+def _inherited_warnings(sides: Sequence[_Analysed]) -> Iterator[Notice]:
+    """One of each kind for a side, and one for all sides where they agree."""
+    names_of: dict[Notice, list[str]] = {}
+    for side in sides:
+        reports = [*side.reports, *filter(None, [side.profiled])]
+        first_of_kind = {each.code: each for report in reports[::-1] for each in report.warnings}
+        first_of_kind.pop("few_samples", None)  # about the footprint, which is not compared
+        for notice in first_of_kind.values():
+            names_of.setdefault(notice, []).append(side.arm.name)
+    for notice, names in names_of.items():
+        where = "" if len(names) == len(sides) else f"{', '.join(names)}: "
+        yield Notice(notice.code, where + notice.text)
+
+
+def arm_of(name: str, runs: Sequence[Run]) -> Arm:
+    """Sets apart the run that an experiment made for its samples alone."""
+    timed = [run for run in runs if not run.trial or run.trial.round]
+    untimed = [run for run in runs if run.trial and not run.trial.round]
+    return Arm(name, timed, untimed[0] if untimed else None) if timed else Arm(name, untimed)
+
+
+def compare_arms(arms: Sequence[Arm], settings: Settings) -> ComparisonReport:
+    """The first arm is the baseline."""
+    # Picking one candidate out of a saved experiment must not make its interval narrower.
+    tried = max((run.trial.candidates for arm in arms for run in arm.runs if run.trial), default=1)
+    confidence = share_confidence(settings.confidence, max(len(arms) - 1, tried))
+    sides = [_analysed(arm) for arm in arms]
+    comparisons = [_compare(sides[0], side, settings, confidence) for side in sides[1:]]
+    warnings = [
+        notice
+        for comparison, arm in zip(comparisons, arms[1:], strict=True)
+        for notice in comparison_warnings(comparison, arms[0], arm, named=len(arms) > 2)
+    ]
+    warnings += _inherited_warnings(sides)
+    return ComparisonReport(comparisons, settings.confidence, list(dict.fromkeys(warnings)))

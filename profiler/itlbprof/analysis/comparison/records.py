@@ -1,0 +1,134 @@
+"""What a comparison finds."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from itlbprof.analysis.report import Report
+from itlbprof.analysis.statistics.ratios import Bounds, Summary
+from itlbprof.run.notice import Evidence, Notice
+from itlbprof.run.records import Run
+
+Verdict = Literal["faster", "slower", "inconclusive", "invalid"]
+MissTrend = Literal["fell", "rose", "unchanged", "unclear", "unavailable"]
+RowGroup = Literal["speed", "misses", "pages", "metrics", "transactions", "counters"]
+Better = Literal["lower", "higher", ""]
+# How the runs of two sides lie in time. "unknown" includes runs that alternate without pairs.
+Design = Literal["paired", "sequence", "unknown"]
+# Where an interval comes from. "reported" is the spread that `perf stat -r` printed.
+Method = Literal["paired", "repeats", "series", "reported", ""]
+
+
+@dataclass(frozen=True)
+class Arm:
+    """One side's input: a run, or repeats in the order measured."""
+
+    name: str
+    runs: list[Run]
+    profiled: Run | None = None  # a further run, which gives samples but no figures
+
+
+@dataclass(frozen=True)
+class Settings:
+    confidence: float = 0.95
+    effect: float = 0.02  # the change for which to state the runs needed
+    paired: bool = False  # an experiment's runs are paired without it
+    lower_is_better: bool | None = None  # of the score; None goes by its pattern
+    transactions: tuple[float, float] | None = None  # in one run of each side
+
+
+@dataclass
+class Row:
+    name: str
+    group: RowGroup
+    before: float | None
+    after: float | None
+    pmu: str = ""  # only where a CPU has several core types
+    unit: str = ""  # "share" is a fraction from 0 to 1
+    better: Better = ""
+    evidence: Evidence = "counted"  # the weaker side's
+    ratio: float | None = None  # after over before
+    ci: Bounds | None = None  # of the ratio
+    method: Method = ""
+    requested: bool = False  # by name, so that --strict applies
+    noise: float | None = None  # sd of the difference between two runs, as a share of `before`
+    # Each run's value, or each interval's where a side is one run with a series.
+    before_summary: Summary | None = None
+    after_summary: Summary | None = None
+
+    @property
+    def label(self) -> str:
+        return f"{self.name}[{self.pmu}]" if self.pmu else self.name
+
+    @property
+    def change(self) -> Literal["better", "worse", "higher", "lower", ""]:
+        """Empty unless the interval leaves out 1."""
+        if self.ci is None or self.ci[0] <= 1 <= self.ci[1]:
+            return ""
+        direction: Literal["higher", "lower"] = "higher" if self.ci[0] > 1 else "lower"
+        if not self.better:
+            return direction
+        return "better" if direction == self.better else "worse"
+
+
+@dataclass(frozen=True)
+class ShareChange:
+    """An object's or a function's share of the samples, or of the simulated misses."""
+
+    name: str | None
+    object: str
+    before: float
+    after: float
+    change: float  # after minus before
+
+
+@dataclass(frozen=True)
+class Backing:
+    """One object's code on each side. None where that side did not have it."""
+
+    name: str
+    text_bytes_before: int | None
+    huge_bytes_before: int | None
+    text_bytes_after: int | None
+    huge_bytes_after: int | None
+
+
+@dataclass
+class Side:
+    name: str
+    runs: int
+    report: Report  # of its run with the most samples
+    command: list[str] = field(default_factory=list)
+    # Medians over an experiment's runs.
+    remap_s: float | None = None
+    copied_bytes: float | None = None
+    ready_s: float | None = None
+
+
+@dataclass
+class Comparison:
+    baseline: Side
+    candidate: Side
+    rows: list[Row]  # time or throughput first
+    confidence: float  # of each interval: above the report's when there are several candidates
+    paired: bool = False
+    verdict: Verdict = "inconclusive"
+    deciding: Row | None = None  # the row that the verdict is about
+    speed_statement: str = ""  # whether the work got faster, or why the result is invalid
+    misses: MissTrend = "unavailable"
+    misses_statement: str = ""
+    pages_statement: str = ""
+    pages_verified: bool | None = None  # None where no page size was intended
+    gain_ruled_out: float | None = None  # a share, for an inconclusive result with an interval
+    effect: float = 0.02
+    runs_needed: int | None = None  # a side, to detect `effect`
+    shares_of: str = ""  # what `objects` and `functions` are shares of
+    objects: list[ShareChange] = field(default_factory=list)  # largest change first
+    functions: list[ShareChange] = field(default_factory=list)
+    backing: list[Backing] = field(default_factory=list)
+
+
+@dataclass
+class ComparisonReport:
+    comparisons: list[Comparison]  # one for each candidate, all against one baseline
+    confidence: float  # that all verdicts hold at once
+    warnings: list[Notice] = field(default_factory=list)

@@ -1,0 +1,123 @@
+"""Decides whether the work got faster, and says so in words."""
+
+from collections.abc import Sequence
+
+from itlbprof.analysis.comparison.records import Comparison, Row, Verdict
+from itlbprof.analysis.figures import ELAPSED, RATE_OF_WORK, SCORE, TRANSACTION_RATE, times_its_work
+from itlbprof.analysis.statistics.ratios import runs_needed
+from itlbprof.run.records import Run
+from itlbprof.wording import plural
+
+_VERDICT_OF_CHANGE: dict[str, Verdict] = {"better": "faster", "worse": "slower"}
+_SUBJECTS = {
+    ELAPSED: "wall time",
+    RATE_OF_WORK: "the rate of work (instructions per second)",
+    TRANSACTION_RATE: "the rate of transactions",
+}
+
+
+def signed_change(ratio: float) -> str:
+    change = 100 * (ratio - 1)
+    return f"{change:+,.{1 if abs(change) >= 0.1 or not change else 3}f}%"
+
+
+def confidence_label(confidence: float) -> str:
+    return f"{100 * confidence:.6g}%"
+
+
+def change_in_words(row: Row, confidence: float) -> str:
+    assert row.ratio is not None
+    if row.ci is None:
+        return signed_change(row.ratio)
+    low, high = map(signed_change, row.ci)
+    return f"{signed_change(row.ratio)} ({confidence_label(confidence)} interval {low} to {high})"
+
+
+def _measures_of_speed(runs: Sequence[Run]) -> list[str]:
+    """Best first. CPU time is never one: a busier CPU does not mean more work."""
+    if not all(map(times_its_work, runs)):
+        return [SCORE, RATE_OF_WORK, TRANSACTION_RATE]
+    if any(run.target.load for run in runs):  # which may run for a set time
+        return [SCORE, RATE_OF_WORK, TRANSACTION_RATE, ELAPSED]
+    # Two builds need not do the same work in the same number of instructions.
+    return [SCORE, TRANSACTION_RATE, ELAPSED]
+
+
+def deciding_row(rows: Sequence[Row], runs: Sequence[Run]) -> Row | None:
+    """Chosen by what was measured, never by how it came out."""
+    known = {row.name: row for row in rows if row.group == "speed" and row.ratio is not None}
+    usable = [known[name] for name in _measures_of_speed(runs) if name in known]
+    if usable and usable[0].name == SCORE:
+        return usable[0]
+    return next((row for row in usable if row.ci), usable[0] if usable else None)
+
+
+def _basis(comparison: Comparison, row: Row) -> str:
+    assert row.before_summary and row.after_summary
+    first, second = len(row.before_summary.values), len(row.after_summary.values)
+    if row.method == "paired":
+        return f"over {plural(first, 'pair')} of runs"
+    if row.method == "reported":
+        return "by the spread that perf stat -r printed"
+    is_windows = comparison.baseline.runs == comparison.candidate.runs == 1
+    return f"over {first:,} and {second:,} {'values in two windows' if is_windows else 'runs'}"
+
+
+def _without_a_measure(runs: Sequence[Run]) -> str:
+    if any(run.simulations for run in runs):
+        return "a simulation counts misses and takes no times. `experiment` measures the speed."
+    return (
+        "nothing on both sides measures work done, and CPU time does not. Measure with "
+        "`-p PID -e LOAD --score REGEX`, or where instructions are counted."
+    )
+
+
+def _without_an_interval(row: Row) -> str:
+    if row.name == TRANSACTION_RATE:
+        return "but one count of transactions a side says nothing of the noise. Use --score."
+    if row.name == SCORE:
+        return (
+            "but that is too few values to know the noise. Have the load print its score at "
+            "intervals, or compare folders of repeats."
+        )
+    return (
+        "but one value on a side says nothing of the noise. Compare folders of repeats, or use "
+        "`experiment`."
+    )
+
+
+def _what_is_ruled_out(comparison: Comparison, row: Row) -> str:
+    assert row.ci
+    gain = 1 - row.ci[0] if row.better == "lower" else row.ci[1] - 1
+    comparison.gain_ruled_out = gain
+    text = f" This rules out a gain of more than {signed_change(1 + gain).lstrip('+')}."
+    if comparison.runs_needed and comparison.runs_needed > comparison.candidate.runs:
+        text += (
+            f" Detecting {100 * comparison.effect:g}% would take about "
+            f"{plural(comparison.runs_needed, 'run')} a side."
+        )
+    return text
+
+
+def judge_speed(comparison: Comparison, runs: Sequence[Run]) -> None:
+    row = comparison.deciding = deciding_row(comparison.rows, runs)
+    if row is None:
+        comparison.speed_statement = f"Inconclusive: {_without_a_measure(runs)}"
+        return
+    comparison.verdict = _VERDICT_OF_CHANGE.get(row.change, "inconclusive")
+    subject = _SUBJECTS.get(row.name) or f"the score ({row.better} is better)"
+    change = change_in_words(row, comparison.confidence)
+    opening = f"{comparison.verdict.capitalize()}: {subject} changed by {change}"
+    if row.ci is None:
+        comparison.speed_statement = f"{opening}, {_without_an_interval(row)}"
+        return
+    if row.noise is not None:
+        comparison.runs_needed = runs_needed(row.noise, comparison.effect, comparison.confidence)
+    comparison.speed_statement = f"{opening}, {_basis(comparison, row)}."
+    if comparison.verdict == "inconclusive":
+        comparison.speed_statement += _what_is_ruled_out(comparison, row)
+
+
+def invalidate(comparison: Comparison, reason: str) -> None:
+    comparison.verdict, comparison.speed_statement = "invalid", f"Invalid: {reason}"
+    comparison.gain_ruled_out = comparison.runs_needed = None

@@ -1,0 +1,1 @@
+"""Many runs, ranked by host and by binary."""

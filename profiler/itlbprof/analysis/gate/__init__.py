@@ -1,0 +1,1 @@
+"""--fail-if and --strict."""

@@ -1,0 +1,101 @@
+"""Splits a run's counts by core type, and finds the tables that could describe each."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from itlbprof.analysis.metrics.inputs import Inputs, Source, read_sources
+from itlbprof.engine.catalogue import cores_of
+from itlbprof.engine.event_names import HYBRID_PMUS
+from itlbprof.engine.model import GENERIC, Core
+from itlbprof.engine.openings import labelled_cpu
+from itlbprof.engine.tables import all_cores
+from itlbprof.run.machine import Machine
+from itlbprof.run.records import Run
+
+
+@dataclass(frozen=True)
+class CoreCounts:
+    pmu: str  # empty unless the CPU has several core types
+    sources: list[Source]
+    readings: list[Inputs]  # one, or one for each table that the event names fit
+    cpu_known: bool
+    caveat: str = ""  # why no figure from the hardware's events is exact
+
+
+def _core_pmus(sources: Sequence[Source], machine: Machine) -> list[str]:
+    seen = dict.fromkeys(each.name.pmu for each in sources if each.name.on_core and each.name.pmu)
+    hybrid = [pmu for pmu in HYBRID_PMUS if pmu in seen]
+    others = [pmu for pmu in seen if pmu != "cpu"]
+    return hybrid or (others if len(others) > 1 or len(machine.pmus or ()) > 1 else [])
+
+
+def _sources_of(pmu: str, pmus: Sequence[str], sources: Sequence[Source]) -> list[Source]:
+    """A count that names no core type, beside others that do, may be the sum of both."""
+    if len(pmus) < 2:
+        return list(sources)
+    return [each for each in sources if each.name.pmu == pmu or not each.name.on_core]
+
+
+def tables_for_pmu(pmu: str, sources: Sequence[Source]) -> list[Core]:
+    cores = [core for core in all_cores().values() if core.has_table]
+    if pmu in HYBRID_PMUS:
+        return [core for core in cores if core.pmu == pmu]
+    if any(source.name.pmu.startswith("armv") for source in sources):
+        return [core for core in cores if core.pmu.startswith("armv")]
+    return [core for core in cores if core.pmu not in HYBRID_PMUS]  # perf would have named one
+
+
+def _with_agreed_generics(cores: Sequence[Core]) -> list[Core]:
+    """Where the tables read a generic event differently, none of them is believed."""
+    meanings = {frozenset((each.name, role) for role, each in c.generic.items()) for c in cores}
+    disputed = {name for name, _ in frozenset.union(*meanings) - frozenset.intersection(*meanings)}
+    if not disputed:
+        return list(cores)
+    generic = {role: each for role, each in cores[0].generic.items() if each.name not in disputed}
+    fallback = all_cores()[GENERIC].generic
+    generic |= {role: each for role, each in fallback.items() if each.name in disputed}
+    return [replace(core, generic=generic) for core in cores]
+
+
+def _fitting_tables(pmu: str, sources: Sequence[Source]) -> list[Core]:
+    """Those that know the most of the vendor's names in the file."""
+    names = {each.name.key for each in sources if not each.name.is_generic}
+    cores = tables_for_pmu(pmu, sources)
+    scores = [len(names & core.current_names.keys()) for core in cores]
+    if not any(scores) and not any(
+        each.name.on_core and each.name.pmu not in ("", "cpu") for each in sources
+    ):
+        return [all_cores()[GENERIC]]
+    best = [core for core, score in zip(cores, scores, strict=True) if score == max(scores)]
+    return _with_agreed_generics(best)
+
+
+def _of_known_cpu(pmu: str, sources: list[Source], machine: Machine) -> CoreCounts:
+    cores = cores_of(machine)
+    core = next((core for core in cores if core.pmu == pmu), cores[0])
+    caveat = ""
+    if pmu in HYBRID_PMUS and core.pmu != pmu:
+        return _of_unknown_cpu(pmu, sources)
+    if not core.has_table:
+        caveat = f"no table for {machine.cpu_id or 'this CPU'}, so the events are perf's choice"
+    elif len(cores) > 1 and not pmu:
+        caveat = "the counts name no core type: they are read as a P-core's, and may be a mix"
+    return CoreCounts(pmu, sources, [Inputs(core, sources)], True, caveat)
+
+
+def _of_unknown_cpu(pmu: str, sources: list[Source]) -> CoreCounts:
+    readings = [Inputs(core, sources, raw_codes=False) for core in _fitting_tables(pmu, sources)]
+    return CoreCounts(pmu, sources, readings, False)
+
+
+def split_by_core(run: Run) -> list[CoreCounts]:
+    machine, counts = run.machine, run.counting.counts
+    if not (machine.cpu_name or machine.cpu_id):
+        label = labelled_cpu(count.event for count in counts)
+        if label and cores_of(Machine(cpu_name=label))[0].has_table:
+            machine = replace(machine, cpu_name=label)
+    known = bool(machine.cpu_name or machine.cpu_id) or machine.pmus is not None
+    sources = read_sources(counts)
+    pmus = _core_pmus(sources, machine)
+    parts = [(pmu, _sources_of(pmu, pmus, sources)) for pmu in pmus or [""]]
+    return [_of_known_cpu(*part, machine) if known else _of_unknown_cpu(*part) for part in parts]

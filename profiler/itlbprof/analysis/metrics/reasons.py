@@ -1,0 +1,103 @@
+"""Says why a metric has no value."""
+
+from collections.abc import Sequence
+
+from itlbprof.analysis.metrics.cores import CoreCounts
+from itlbprof.analysis.metrics.inputs import Source
+from itlbprof.engine.catalogue import live_recipe, why_absent
+from itlbprof.engine.definitions import definitions
+from itlbprof.engine.event_names import CLOCKS
+from itlbprof.engine.model import ELAPSED, MetricDefinition, Recipe
+from itlbprof.engine.openings import is_hardware
+from itlbprof.run.counts import Count
+from itlbprof.run.records import Run
+
+IDLE = "the target was idle"
+OTHER_CORE_TYPE = "the target never ran on this core type"
+
+
+def _is_idle(sources: Sequence[Source]) -> bool:
+    clocks = [each.count for each in sources if each.name.key in CLOCKS]
+    return bool(clocks) and all(
+        not count.value and count.status in ("counted", "not_counted") for count in clocks
+    )
+
+
+def _no_counters(run: Run) -> str:
+    if run.machine.is_guest:
+        return "this VM hides the hardware counters (no PMU)"
+    return "the kernel exposes no hardware counters (no PMU)"
+
+
+def _ran_elsewhere(part: CoreCounts) -> bool:
+    return bool(part.pmu) and not any(
+        each.count.value for each in part.sources if each.name.on_core
+    )
+
+
+def _valueless(count: Count, part: CoreCounts, run: Run) -> str:
+    if count.status == "hidden":
+        return _no_counters(run)
+    if count.status == "denied":
+        return f"permission to count {count.event} was denied"
+    if count.status == "not_supported":
+        vm = "" if run.machine.hypervisor == "none" else ", or hidden by a VM"
+        return f"{count.event} is not supported: absent from this CPU or kernel{vm}"
+    if _is_idle(part.sources):
+        return IDLE
+    if _ran_elsewhere(part) and any(each.value for each in run.counting.counts):
+        return OTHER_CORE_TYPE
+    return f"{count.event} was never scheduled on a counter"
+
+
+def zero_reason(source: Source, part: CoreCounts, never_zero: bool) -> str:
+    if _is_idle(part.sources):
+        return IDLE
+    if source.name.on_core and _ran_elsewhere(part):
+        return OTHER_CORE_TYPE
+    if never_zero:
+        return f"{source.count.event} counted zero: the target was idle, or the event is filtered"
+    return f"{source.count.event} counted zero, and the formula divides by zero"
+
+
+def _uncounted(names: Sequence[str], part: CoreCounts) -> str:
+    core, roles = part.readings[0].core, definitions().roles
+    spellings = {**roles, "cycles": "cycles", "instructions": "instructions"}
+    if part.cpu_known and core.has_table:
+        spellings |= core.event_names
+    text = f"the run has no count of {' or '.join(spellings.get(name, name) for name in names)}"
+    if part.caveat and not core.has_table and any(name in roles for name in names):
+        return f"this CPU has no table, and {text}"
+    return text
+
+
+def _input_reason(recipe: Recipe, part: CoreCounts, run: Run) -> str:
+    found = {
+        name: [source.count for source in part.readings[0].sources(name)]
+        for name in recipe.formula.names
+        if name != ELAPSED
+    }
+    for counts in found.values():
+        if counts and all(count.value is None for count in counts):
+            return _valueless(counts[0], part, run)
+    if missing := [name for name, counts in found.items() if not counts]:
+        return _uncounted(missing, part)
+    if ELAPSED in recipe.formula.names and run.elapsed_s is None:
+        return "the run does not say how long it took"
+    return "its events were counted in different privilege scopes, such as :u and :k"
+
+
+def explain(metric: MetricDefinition, part: CoreCounts, run: Run) -> str:
+    """For a metric that no formula found all of its inputs for."""
+    core = part.readings[0].core
+    recipes, recipe = core.recipes_for(metric), live_recipe(core, metric)
+    hidden = any(source.count.status == "hidden" for source in part.sources)
+    if recipe is None and part.cpu_known:
+        absent = why_absent(core, metric)
+        return f"{_no_counters(run)}, and {absent}" if hidden and core.has_table else absent
+    if not recipes:
+        return "its formula depends on the CPU, which the run's events do not settle"
+    recipe = recipe or recipes[0]
+    if hidden and any(map(is_hardware, recipe.formula.names)):
+        return _no_counters(run)
+    return _input_reason(recipe, part, run)

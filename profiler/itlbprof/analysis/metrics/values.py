@@ -1,0 +1,153 @@
+"""One metric on one core type: its value, and the evidence that travels with it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+from itlbprof.analysis.metrics import reasons
+from itlbprof.analysis.metrics.cores import CoreCounts
+from itlbprof.analysis.metrics.inputs import Inputs, Source
+from itlbprof.engine.catalogue import live_recipe
+from itlbprof.engine.definitions import definitions
+from itlbprof.engine.model import ELAPSED, MetricDefinition, Recipe
+from itlbprof.run.notice import Evidence
+from itlbprof.run.records import Run
+
+_SCOPES = {"u": "user space only", "k": "kernel only"}
+
+
+@dataclass(frozen=True)
+class Input:
+    role: str  # its name in the formula
+    event: str
+    value: float
+    running_share: float | None = None
+    positions: tuple[int, ...] = ()  # in Counting.counts
+    erratum: str = ""
+
+
+@dataclass(frozen=True)
+class Metric:
+    name: str
+    pmu: str  # empty unless the CPU has several core types
+    value: float | None
+    unit: str
+    evidence: Evidence
+    formula: str  # over the events as perf printed them
+    reason: str
+    definition: MetricDefinition = field(repr=False)
+    threshold: float | None = None
+    requested: bool = False  # by name, so that --strict applies
+    inputs: list[Input] = field(default_factory=list)
+    series: list[float | None] = field(default_factory=list)  # a value for each interval
+    recipe: Recipe | None = field(default=None, repr=False)
+
+    @property
+    def label(self) -> str:
+        return f"{self.name}[{self.pmu}]" if self.pmu else self.name
+
+    @property
+    def description(self) -> str:
+        return self.definition.description
+
+    @property
+    def better(self) -> str:
+        return self.definition.better
+
+
+def unavailable(metric: MetricDefinition, part: CoreCounts, reason: str) -> Metric:
+    core = part.readings[0].core
+    recipe = live_recipe(core, metric) if part.cpu_known else None
+    formula = metric.recipes[0].formula.text if metric.recipes else ""
+    if recipe:
+        formula = recipe.formula.spelled(core.event_names if core.has_table else {})
+    threshold = core.thresholds.get(metric.name, metric.threshold)
+    return Metric(
+        metric.name, part.pmu, None, metric.unit, "unavailable", formula, reason, metric, threshold
+    )
+
+
+def _zero_reason(chosen: Mapping[str, Source], part: CoreCounts, divided: bool) -> str:
+    """Zero is a fair count of a rare event, but not of one that all running code has."""
+    zeros = {name: source for name, source in chosen.items() if source.count.value == 0}
+    for name, source in zeros.items():
+        if name in definitions().never_zero:
+            return reasons.zero_reason(source, part, never_zero=True)
+    if divided:
+        return ""
+    if zeros:
+        return reasons.zero_reason(list(zeros.values())[-1], part, never_zero=False)
+    return "the formula divides by zero or overflows"
+
+
+def _evidence(
+    recipe: Recipe, chosen: Mapping[str, Source], part: CoreCounts, in_guest: bool
+) -> tuple[Evidence, str]:
+    doubts = [recipe.approximation, *(source.proxy for source in chosen.values())]
+    if any(name in definitions().roles for name in chosen):
+        doubts.append(part.caveat)
+    if in_guest and part.cpu_known:
+        events = part.readings[0].core.events
+        doubts += [events[name].in_guest for name in chosen if name in events]
+    scopes = {source.scope for source in chosen.values()}
+    scope = _SCOPES.get(scopes.pop(), "") if len(scopes) == 1 else ""
+    reason = "; ".join(dict.fromkeys(filter(None, [*doubts, scope])))
+    return "approximated" if any(doubts) else "counted", reason
+
+
+def _from_recipe(
+    metric: MetricDefinition, recipe: Recipe, inputs: Inputs, part: CoreCounts, run: Run
+) -> Metric | None:
+    names = recipe.formula.names
+    chosen = inputs.choose([name for name in names if name != ELAPSED])
+    if chosen is None or (ELAPSED in names and run.elapsed_s is None):
+        return None
+    errata = inputs.core.errata if part.cpu_known else {}
+    used = {
+        name: Input(
+            name,
+            source.count.event,
+            source.count.value or 0,
+            source.count.running_share,
+            source.positions,
+            errata.get(name, ""),
+        )
+        for name, source in chosen.items()
+    }
+    if ELAPSED in names:
+        used[ELAPSED] = Input(ELAPSED, ELAPSED, run.elapsed_s or 0)
+    value = recipe.formula.evaluate({name: float(each.value) for name, each in used.items()})
+    if reason := _zero_reason(chosen, part, value is not None):
+        return unavailable(metric, part, reason)
+    evidence, reason = _evidence(recipe, chosen, part, run.machine.is_guest)
+    formula = recipe.formula.spelled({name: each.event for name, each in used.items()})
+    threshold = inputs.core.thresholds.get(metric.name, metric.threshold)
+    result = Metric(metric.name, part.pmu, value, metric.unit, evidence, formula, reason, metric)
+    return replace(
+        result, threshold=threshold, inputs=[used[name] for name in names], recipe=recipe
+    )
+
+
+def compute(metric: MetricDefinition, inputs: Inputs, part: CoreCounts, run: Run) -> Metric | None:
+    """By the first formula whose inputs were all counted. None if there is no such formula."""
+    for recipe in inputs.core.recipes_for(metric):
+        if result := _from_recipe(metric, recipe, inputs, part, run):
+            return result
+    return None
+
+
+def with_series(metric: Metric, run: Run) -> Metric:
+    if metric.recipe is None:
+        return metric
+    series: list[float | None] = []
+    start_s = 0.0
+    for interval in run.counting.intervals:
+        row = interval.values
+        parts = {
+            each.role: [row[at] if at < len(row) else None for at in each.positions]
+            for each in metric.inputs
+        }
+        values = {name: float(sum(filter(None, found))) for name, found in parts.items()}
+        values[ELAPSED], start_s = interval.end_s - start_s, interval.end_s
+        complete = not any(None in found for found in parts.values())
+        series.append(metric.recipe.formula.evaluate(values) if complete else None)
+    return replace(metric, series=series)

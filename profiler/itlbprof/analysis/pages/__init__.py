@@ -1,0 +1,1 @@
+"""Which code is on which pages, and why."""

@@ -1,0 +1,1 @@
+"""Whether stalls matter, and what to do next."""

@@ -1,0 +1,1 @@
+"""Chooses the events to count and to sample."""

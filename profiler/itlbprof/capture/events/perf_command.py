@@ -1,0 +1,54 @@
+"""The `perf stat` line that counts our metrics on a machine that has nothing but perf."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from itlbprof.capture.events.event_choice import openings_for
+from itlbprof.engine.catalogue import cores_of, cpu_name_of
+from itlbprof.engine.definitions import DEFAULT_METRIC
+from itlbprof.engine.event_names import parse_event
+from itlbprof.engine.model import Core
+from itlbprof.engine.openings import Opening, cpu_label_selector, group_selector, needed_events
+from itlbprof.engine.scheduling import budget_of, pack
+from itlbprof.engine.selection import select_metrics
+from itlbprof.run.counts import UserMetric
+from itlbprof.run.machine import Machine
+
+_DEFAULT_METRICS = (DEFAULT_METRIC, "itlb_mpki")
+
+
+def _sure_opening(core: Core, name: str) -> Opening | None:
+    """Nothing can be tried first, and perf refuses a whole line for one name that it lacks."""
+    ways = openings_for(core, name)
+    if not core.has_table and name in core.events:
+        ways = [way for way in ways if parse_event(way.name).is_generic]
+    return ways[0] if ways else None
+
+
+def _selectors(machine: Machine, names: Sequence[str], own: Sequence[UserMetric]) -> list[str]:
+    metrics = [each.metric for each in select_metrics(names or _DEFAULT_METRICS, own)]
+    cores = cores_of(machine)
+    selectors, others = [], ["task-clock"]
+    for core in cores:
+        if core.ids != cores[0].ids and core.pmu not in (machine.pmus or ()):
+            continue  # a core type that only some models of this CPU have
+        units, outside = needed_events(core, metrics, partial(_sure_opening, core))
+        groups = pack(units, budget_of(core, machine))
+        selectors += [group_selector([each.selector for each in group]) for group in groups]
+        others += outside
+    if cores[0].has_table:
+        others.append(cpu_label_selector(machine.cpu_name or cpu_name_of(cores[0])))
+    return [*selectors, *dict.fromkeys(others)]
+
+
+def perf_command(
+    machine: Machine,
+    metric_names: Sequence[str],
+    user_metrics: Sequence[UserMetric],
+    pids: str,
+    seconds: float,
+) -> list[str]:
+    selectors = _selectors(machine, metric_names, user_metrics)
+    events = [word for selector in selectors for word in ("-e", selector)]
+    target = ["-p", pids] if pids else ["-a"]
+    return ["perf", "stat", *events, *target, "--", "sleep", f"{seconds:g}"]

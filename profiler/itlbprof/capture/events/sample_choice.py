@@ -1,0 +1,113 @@
+"""Chooses what `perf record` samples."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from itlbprof.capture.events.event_choice import in_scope, openings_for
+from itlbprof.engine.catalogue import cores_of, sample_meaning
+from itlbprof.engine.definitions import DEFAULT_METRIC
+from itlbprof.engine.event_names import parse_event
+from itlbprof.engine.model import Core
+from itlbprof.engine.openings import Opening, is_hardware, openings_for_role, with_modifiers
+from itlbprof.engine.selection import select_metrics
+from itlbprof.perf.executable import Perf
+from itlbprof.perf.trial import try_events
+from itlbprof.run.machine import Machine
+from itlbprof.run.notice import Notice
+
+# Roles, best first. A precise event comes twice: most guests can sample it only with skid.
+_WALK = (("retired_walk", True), ("walk_all", False), ("cycles", False))
+_MISS = (("retired_miss", True), ("retired_miss", False), ("l1_miss", False), *_WALK)
+_PREFERENCES = {
+    "stall": (("stall", False), *_WALK),
+    "miss": _MISS,
+    "walk": _WALK,
+    "cycles": (("cycles", False),),
+}
+_PLURALS = {
+    "stall": "iTLB stalls",
+    "miss": "first-level iTLB misses",
+    "walk": "iTLB walks",
+    "cycles": "cycles",
+    "time": "CPU time",
+    "other": "another event",
+}
+
+
+@dataclass(frozen=True)
+class SampleChoice:
+    selectors: list[str]  # one for each core type
+    warnings: list[Notice] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class _Option:
+    opening: Opening
+    precise: bool
+
+
+def _options(perf: Perf, core: Core, wanted: str, user_only: bool) -> Iterator[_Option]:
+    for role, precise in _PREFERENCES[wanted]:
+        for opening in (in_scope(each, user_only) for each in openings_for_role(core, role)):
+            if core.has_table or try_events(perf, [opening.selector]) == "counted":
+                yield _Option(opening, precise)
+                break
+
+
+def _substitution(wanted: str, meaning: str, where: str) -> Notice:
+    text = f"We cannot sample {_PLURALS[wanted]} {where}, so the shares are of {_PLURALS[meaning]}."
+    return Notice("sample_substituted", text)
+
+
+def _choice(options: Sequence[_Option], wanted: str, machine: Machine) -> SampleChoice:
+    cores = cores_of(machine)
+    meanings = [sample_meaning(option.opening.name, machine) for option in options]
+    return SampleChoice(
+        [with_modifiers(each.opening.selector, "pp" * each.precise) for each in options],
+        [
+            _substitution(wanted, meaning, f"on {core.pmu}" if len(cores) > 1 else "here")
+            for meaning, core in zip(meanings, cores, strict=True)
+            if meaning != wanted
+        ],
+    )
+
+
+def _named(machine: Machine, event: str, user_only: bool) -> list[SampleChoice]:
+    """A plain name may be one that only our tables or libpfm4 know. The rest is perf's syntax."""
+    name, colon, modifiers = event.rpartition(":")
+    if not (colon and re.fullmatch(r"[ukhGHpP]+", modifiers)):
+        name, modifiers = event, ""
+    openings = [Opening(name, name)]
+    if is_hardware(name) and machine.pmus != [] and re.fullmatch(r"[\w.:=-]+", name):
+        ways = [way for core in cores_of(machine) for way in openings_for(core, name)[:1]]
+        openings = ways or openings
+    if user_only and not parse_event(event).scope:
+        modifiers += "u"
+    selectors = [with_modifiers(opening.selector, modifiers) for opening in openings]
+    return [SampleChoice(selectors)]
+
+
+def _default(metric_names: Sequence[str]) -> str:
+    names = [each.metric.name for each in select_metrics(metric_names or [DEFAULT_METRIC], [])]
+    if DEFAULT_METRIC in names:
+        return "stall"
+    return "walk" if any(name.startswith("itlb_") for name in names) else "cycles"
+
+
+def sample_choices(
+    perf: Perf, machine: Machine, wanted: str, metric_names: Sequence[str], user_only: bool
+) -> list[SampleChoice]:
+    """Best first. `wanted` is stall, miss, walk, an event, or empty for what suits the metrics."""
+    kind = wanted.lower() or _default(metric_names)
+    if kind not in _PREFERENCES:
+        return _named(machine, wanted, user_only)
+    cores = [] if machine.pmus == [] else cores_of(machine)
+    lists = [list(_options(perf, core, kind, user_only)) for core in cores]
+    choices = []
+    for rank in range(max(map(len, lists)) if lists and all(lists) else 0):
+        choices.append(_choice([each[min(rank, len(each) - 1)] for each in lists], kind, machine))
+    # Without counters and unasked, the metric's own line has said why.
+    warnings = [_substitution(kind, "time", "here")] if wanted or cores else []
+    timer = with_modifiers("cpu-clock", "u" * user_only)
+    return [*choices, SampleChoice([timer], warnings)]

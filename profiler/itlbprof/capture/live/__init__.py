@@ -1,0 +1,1 @@
+"""Measures a running target, or a command."""

@@ -1,0 +1,224 @@
+"""One live measurement, from a Request to a Run."""
+
+import contextlib
+import copy
+import dataclasses
+import math
+import time
+from collections.abc import Callable
+from datetime import datetime, timezone
+
+from itlbprof import __version__
+from itlbprof.capture.live.doubts import doubts
+from itlbprof.capture.live.instruments import Instruments
+from itlbprof.capture.live.interrupts import Interrupts
+from itlbprof.capture.live.launch import HeldCommand
+from itlbprof.capture.live.preparation import Preparation, prepare
+from itlbprof.capture.live.request import Observer, Request
+from itlbprof.capture.live.scope import Scope
+from itlbprof.capture.live.score import compile_score, find_scores
+from itlbprof.capture.live.survey import Surveyor
+from itlbprof.capture.live.tap import OutputTap
+from itlbprof.errors import InputError
+from itlbprof.run.notice import Notice
+from itlbprof.run.records import Run
+from itlbprof.wording import number
+
+_TICK_S = 0.1
+_PARTING_S = 0.3  # for a command that got the same Ctrl-C
+
+
+class _Chore:
+    """Repeats often at first, for short commands, and never takes over 2% of one CPU."""
+
+    def __init__(self, work: Callable[[], object], slowest_s: float) -> None:
+        self._work = work
+        self._slowest_s = slowest_s
+        self._pause_s = 0.02
+        self.due = time.monotonic() + self._pause_s
+
+    def run_if_due(self) -> None:
+        if time.monotonic() >= self.due:
+            spent = time.process_time()
+            self._work()
+            spent = time.process_time() - spent
+            self._pause_s = min(1.5 * self._pause_s, self._slowest_s)
+            self.due = time.monotonic() + max(self._pause_s, 50 * spent)
+
+
+class _Measurement:
+    def __init__(
+        self,
+        request: Request,
+        ready: Preparation,
+        observer: Observer,
+        interrupts: Interrupts,
+        stack: contextlib.ExitStack,
+    ) -> None:
+        self._request, self._ready, self._observer = request, ready, observer
+        self._pattern = compile_score(request.score) if request.score else None
+        self._scope = Scope(request)
+        self._run = Run(
+            machine=copy.deepcopy(ready.machine),
+            target=self._scope.target,
+            tool_version=__version__,
+            metric_names=list(ready.metric_names),
+            user_metrics=list(request.user_metrics),
+            score_pattern=request.score,
+        )
+        self._reported_s = 0.0
+        self._interrupts = interrupts
+        self._command = self._hold_command(stack)
+        self._surveyor = Surveyor(self._run.target.pids, self._scope.alive())
+        if not (request.command or self._scope.per_cpu):
+            self._surveyor.look(self._scope.alive())  # in case the target exits early
+        self._instruments = Instruments(request, ready, self._scope, stack)
+
+    def _hold_command(self, stack: contextlib.ExitStack) -> HeldCommand | None:
+        request = self._request
+        chosen = enumerate((request.stdin, request.stdout, request.stderr))
+        streams = {stream: descriptor for stream, descriptor in chosen if descriptor is not None}
+        tapped = (1, 2) if self._pattern else ()
+        self._tap = stack.enter_context(
+            OutputTap({each: streams.get(each, each) for each in tapped})
+        )
+        if not (words := request.command or request.load):
+            return None
+        streams |= self._tap.inlets
+        command = stack.enter_context(
+            HeldCommand(words, request.environment, request.user, streams)
+        )
+        self._tap.close_inlets()
+        if request.command:
+            self._scope.follow(command.pid)
+        return command
+
+    def _chores(self) -> list[_Chore]:
+        chores = []
+        if recorder := self._instruments.recorder:
+            chores.append(_Chore(lambda: recorder.witness.observe(self._scope.alive()), 0.25))
+        elif self._request.pids:
+            chores.append(_Chore(self._scope.alive, 1))  # keeps up with new children
+        if self._request.command or self._request.interval_ms:
+            slowest_s = 2 if self._request.command else 60
+            chores.append(_Chore(lambda: self._surveyor.look(self._scope.alive()), slowest_s))
+        return chores
+
+    def _sleep(self, seconds: float) -> None:
+        readers = dict(self._tap.readers)
+        if (counter := self._instruments.counter) and counter.is_open:
+            readers[counter.descriptor] = counter.read
+            if self._request.interval_ms and counter.has_news:
+                seconds = min(seconds, 0.025)
+        self._interrupts.sleep(seconds, readers)
+
+    def _report_intervals(self) -> None:
+        if not (self._request.interval_ms and self._instruments.counter):
+            return
+        for end_s, counting in self._instruments.counter.new_intervals():
+            length_s, self._reported_s = end_s - self._reported_s, end_s
+            if length_s > self._request.interval_ms / 4000:
+                counting.intervals = []
+                run = dataclasses.replace(self._run, counting=counting, elapsed_s=length_s)
+                self._observer.interval(self._surveyor.described(run), end_s)
+
+    def _target_has_ended(self) -> bool:
+        if self._request.command:
+            return False
+        return self._scope.has_ended() and (self._scope.per_cpu or not self._scope.alive())
+
+    def _wait_out_window(self, opened_at: float) -> Notice | None:
+        """Returns why the window closed early, if it did."""
+        deadline = opened_at + (self._request.window_s or math.inf)
+        chores = self._chores()
+        while not (self._command and self._command.has_ended()):
+            now = time.monotonic()
+            after = f"after {number(now - opened_at)} s"
+            if now >= deadline:
+                self._run.fixed_window = True
+                break
+            if received := self._interrupts.received:
+                return Notice("interrupted", f"{received.name} ended the measurement {after}.")
+            if self._target_has_ended():
+                return Notice("target_exited", f"The target exited {after}.")
+            if self._instruments.are_spent:
+                return Notice("perf_ended", f"perf stopped measuring {after}.")
+            self._observer.progress(now - opened_at)
+            self._report_intervals()
+            for chore in chores:
+                chore.run_if_due()
+            wake_at = min(deadline, now + _TICK_S, *(chore.due for chore in chores))
+            self._sleep(wake_at - time.monotonic())
+        if received := self._interrupts.received:
+            return Notice("interrupted", f"{received.name} ended the measurement.")
+        return None
+
+    def _measure_window(self) -> None:
+        if self._interrupts.received:
+            raise KeyboardInterrupt  # nothing has been measured yet
+        self._run.started = datetime.now(timezone.utc).isoformat(timespec="seconds")
+        self._observer.opened()
+        try:
+            self._instruments.open_window()
+            opened_at = time.monotonic()
+            if self._command:
+                self._command.release()
+            early_end = self._wait_out_window(opened_at)
+            self._run.elapsed_s = time.monotonic() - opened_at
+            self._instruments.close_window()
+        finally:
+            self._observer.closed()
+        self._run.warnings += [early_end] if early_end else []
+
+    def _part_with_command(self, command: HeldCommand) -> None:
+        """Scores come only from a command that has finished, so those are waited for."""
+        patience = time.monotonic() + _PARTING_S
+        while not command.has_ended():
+            if time.monotonic() > patience if self._interrupts.received else not self._pattern:
+                self._observer.left_running(command)
+                return
+            self._sleep(_TICK_S)
+        patience = time.monotonic() + _PARTING_S  # a daemon may have inherited the pipes
+        while self._tap.readers and time.monotonic() < patience:
+            self._sleep(_TICK_S)
+        self._run.target.exit_status = command.wait()
+
+    def _store_scores(self) -> None:
+        if self._pattern is None:
+            return
+        try:
+            self._run.scores = find_scores(self._pattern, self._tap.text)
+        except InputError as error:
+            self._run.warnings.append(Notice("score_unreadable", f"{error.seen}. Try {error.fix}."))
+            return
+        if not self._run.scores:
+            text = f"--score '{self._pattern.pattern}' matched nothing in the command's output."
+            self._run.warnings.append(Notice("score_not_found", text))
+
+    def take(self) -> Run:
+        self._measure_window()
+        alive = self._scope.alive()
+        if recorder := self._instruments.recorder:
+            recorder.witness.observe(alive)
+            recorder.witness.finish()
+        self._surveyor.look(alive)
+        if self._command:
+            self._part_with_command(self._command)
+        self._instruments.store(self._run)
+        self._report_intervals()
+        self._store_scores()
+        self._run.warnings += doubts(self._run, self._ready.user_only, self._command)
+        return self._surveyor.described(self._run)
+
+
+def measure(
+    request: Request,
+    observer: Observer | None = None,
+    preparation: Preparation | None = None,
+    interrupts: Interrupts | None = None,
+) -> Run:
+    """A signal ends the window, and the Run then has the warning `interrupted`."""
+    ready = preparation or prepare(request)
+    with contextlib.ExitStack() as stack:
+        interrupts = interrupts or stack.enter_context(Interrupts())
+        return _Measurement(request, ready, observer or Observer(), interrupts, stack).take()

@@ -1,0 +1,57 @@
+"""Decides, before a measurement, what this machine lets us count and sample."""
+
+from dataclasses import dataclass, field
+
+from itlbprof.capture.events.counting import (
+    CountingPlan,
+    SampleChoice,
+    plan_counting,
+    sample_choices,
+)
+from itlbprof.capture.live.request import Request
+from itlbprof.capture.live.scope import Scope
+from itlbprof.engine.catalogue import check_cpu_name, check_metric_names
+from itlbprof.engine.model import MetricDefinition
+from itlbprof.engine.openings import is_hardware
+from itlbprof.engine.selection import select_metrics
+from itlbprof.perf.access import check_access
+from itlbprof.perf.executable import Perf, find_perf
+from itlbprof.run.machine import Machine
+from itlbprof.system.machine import describe_machine
+
+
+@dataclass(frozen=True)
+class Preparation:
+    """Holds for every request with the same metrics, sampling and kind of target."""
+
+    machine: Machine
+    metric_names: list[str]  # in their proper letter case
+    perf: Perf | None = None
+    user_only: bool = False
+    plan: CountingPlan | None = None
+    sample_choices: list[SampleChoice] = field(default_factory=list)
+
+
+def _is_software(metric: MetricDefinition) -> bool:
+    return any(not any(map(is_hardware, recipe.formula.names)) for recipe in metric.recipes)
+
+
+def prepare(request: Request) -> Preparation:
+    names = check_metric_names(request.metric_names, request.user_metrics)
+    cpu_name = check_cpu_name(request.cpu_name)
+    scope = Scope(request)
+    if not request.counting:
+        return Preparation(describe_machine(), names)
+    perf = find_perf()
+    machine = describe_machine(perf.version)
+    machine.cpu_name = cpu_name
+    user_only = check_access(perf, scope.target.pids, scope.per_cpu)
+    plan = plan_counting(perf, machine, names, list(request.user_metrics), user_only)
+    lacks_counters = bool(plan.unopened) and not all(
+        _is_software(each.metric) for each in select_metrics(names, request.user_metrics)
+    )
+    sampling = request.sampling
+    if sampling is None or (sampling.only_without_counters and not lacks_counters):
+        return Preparation(machine, names, perf, user_only, plan)
+    choices = sample_choices(perf, machine, sampling.event, names, user_only)
+    return Preparation(machine, names, perf, user_only, plan, choices)

@@ -1,0 +1,152 @@
+"""What `pages` and `remap` look at: live processes, a binary, a saved smaps or a run file."""
+
+import contextlib
+import mmap
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+
+from itlbprof import limits
+from itlbprof.capture.pages.regions import code_regions
+from itlbprof.capture.pages.survey import describe_file, survey_pages
+from itlbprof.errors import InputError, ItlbError, LimitError
+from itlbprof.run.file import MAGIC, read_run
+from itlbprof.run.machine import Machine
+from itlbprof.run.notice import Notice
+from itlbprof.run.pages import CodeRegion, PageSurvey
+from itlbprof.run.records import Run
+from itlbprof.run.target import Target
+from itlbprof.symbols.elf import ET_DYN, ET_EXEC, Elf, Segment
+from itlbprof.symbols.remapped import owners_in_maps
+from itlbprof.system import huge_pages, processes
+from itlbprof.system.machine import describe_machine
+from itlbprof.system.maps import read_maps
+from itlbprof.system.namespaces import open_regular
+from itlbprof.system.permissions import our_privileges, user_name
+from itlbprof.system.smaps import Accounting, parse_smaps
+from itlbprof.system.sysfs import read_fields
+from itlbprof.text_input import read_text_input
+from itlbprof.wording import PROGRAM, plural
+
+_SAVE_SMAPS = "cat /proc/PID/smaps > saved.smaps"
+_MOST_MAPPINGS = limits.SMALL_TEXT_BYTES // 512  # real ones take more text than that each
+
+
+def _why_unseen(pid: int, survey: PageSurvey) -> ItlbError:
+    if pid in survey.denied_pids:
+        return ItlbError(
+            f"{user_name(our_privileges().uid)} has no permission to read the memory map of "
+            f"process {pid}",
+            "the same user as the process, or CAP_SYS_PTRACE",
+            f"sudo {PROGRAM} ...",
+        )
+    if processes.is_kernel_thread(pid):
+        return ItlbError(f"process {pid} is a kernel thread", "a process with code of its own")
+    if processes.is_alive(pid):
+        return ItlbError(
+            f"process {pid} shows no code, as happens once its main thread has ended",
+            fix=f"give one of the thread ids in /proc/{pid}/task",
+        )
+    return ItlbError(f"there is no process {pid}", "a running process", "find it with `pgrep NAME`")
+
+
+def _process_of(thread: int) -> int:
+    """`top -H` shows thread ids. One is all there is to go by once the main thread has ended."""
+    process = int(read_fields(f"/proc/{thread}/status").get("Tgid", thread))
+    return process if process == thread or read_maps(process) else thread
+
+
+def survey_live(named: Sequence[int], children: bool) -> Run:
+    pids = list(dict.fromkeys(map(_process_of, named)))
+    survey = survey_pages(processes.descendants(pids) if children else pids)
+    seen = dict.fromkeys(each.pid for each in survey.regions)
+    for pid in pids:
+        if pid not in seen:
+            raise _why_unseen(pid, survey)
+    described = [each for each in map(processes.describe_process, seen) if each]
+    return Run(describe_machine(), Target("pids", pids, processes=described), pages=survey)
+
+
+def _segment_region(path: str, elf: Elf, segment: Segment) -> CodeRegion:
+    page, huge = mmap.PAGESIZE, huge_pages.huge_page_size()
+    start, offset = segment.address // page * page, segment.offset // page * page
+    end = -(-(segment.address + segment.file_size) // page) * page
+    region = CodeRegion(0, start, end, os.path.basename(path), "file", path, offset)
+    first, last = start + -start % huge, end - end % huge
+    if first < last and (start - offset) % huge == 0:
+        with contextlib.suppress(OSError):  # as on a noexec mount
+            region.file_huge_bytes = huge_pages.cached_huge_bytes(
+                elf.file.fileno(), offset + first - start, last - first
+            )
+    describe_file(region, elf)
+    return region
+
+
+def _survey_binary(name: str, elf: Elf) -> Run:
+    text = [each for each in elf.segments if each.executable and each.file_size]
+    if elf.type not in (ET_EXEC, ET_DYN) or not text:
+        raise InputError(
+            f"{name} has no code to load: it is an object, debug or core file, or is damaged",
+            "a linked executable or a shared library",
+        )
+    if any(each.offset + each.file_size > elf.size for each in text):
+        raise InputError(f"{name} ends before its code does", "the whole file", "copy it again")
+    path = os.path.realpath(name)
+    regions = [_segment_region(path, elf, each) for each in text]
+    return Run(describe_machine(), Target(source=name), pages=PageSurvey(regions, at_rest=True))
+
+
+def _processes_in(accounts: Iterable[Accounting]) -> Iterator[list[Accounting]]:
+    """Addresses rise through one smaps, so a fall starts the next process of a joined file."""
+    process: list[Accounting] = []
+    for each in accounts:
+        if process and each.entry.start <= process[-1].entry.start:
+            yield process
+            process = []
+        process.append(each)
+    yield process
+
+
+def _survey_smaps(name: str, text: str) -> Run:
+    accounts = list(islice(parse_smaps(text), _MOST_MAPPINGS + 1))
+    if len(accounts) > _MOST_MAPPINGS:
+        raise LimitError(f"{name} lists more than {_MOST_MAPPINGS:,} mappings", "fewer processes")
+    code = [each for each in accounts if each.entry.executable]
+    if not accounts:
+        needed = "an executable, a shared library, a saved smaps or a run file"
+        raise InputError(f"{name} is neither a binary nor smaps", needed, _SAVE_SMAPS)
+    if not any(each.complete for each in code):
+        raise InputError(
+            f"{name} has no page accounting for code: it may be maps, smaps_rollup or an excerpt",
+            "all the lines of smaps for at least one executable mapping",
+            _SAVE_SMAPS,
+        )
+    page_size = min((each.page_size for each in code if each.page_size), default=None)
+    run = Run(target=Target(source=name))
+    run.machine = Machine(base_page_size=page_size if page_size and page_size <= 1 << 16 else None)
+    for number, process in enumerate(_processes_in(accounts)):
+        owners = owners_in_maps([each.entry for each in process])
+        whole = [each for each in process if each.complete]
+        run.pages.regions += [region for region, _ in code_regions(-number, whole, owners)]
+    if cut := sum(not each.complete for each in code):
+        text = f"{name} lacks the page accounting of {plural(cut, 'executable mapping')}, left out."
+        run.warnings.append(Notice("incomplete_smaps", text))
+    return run
+
+
+def _surveyed_run(name: str) -> Run:
+    run = read_run(name)
+    if not run.pages.regions:
+        raise InputError(f"{name} holds no survey of pages", "a run that measured a live target")
+    return run
+
+
+def survey_file(name: str) -> Run:
+    if name != "-" and (file := open_regular(name)):
+        with file:
+            magic = file.read(4)
+            if magic == b"\x7fELF":
+                return _survey_binary(name, Elf(file, name))
+        if magic == MAGIC:
+            return _surveyed_run(name)
+    return _survey_smaps(name, read_text_input(name))

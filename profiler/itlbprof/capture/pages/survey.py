@@ -1,0 +1,121 @@
+"""Surveys the pages under the code of live processes, at little cost to them."""
+
+import contextlib
+import os
+import re
+from collections.abc import Iterable, Sequence
+
+from itlbprof.capture.pages.regions import code_regions
+from itlbprof.run.pages import CodeRegion, PageSurvey
+from itlbprof.symbols.elf import ET_DYN, ET_EXEC, Elf
+from itlbprof.symbols.remapped import open_source, text_owners
+from itlbprof.system import huge_pages
+from itlbprof.system.maps import MapEntry, parse_maps
+from itlbprof.system.smaps import Accounting, read_smaps
+from itlbprof.system.sysfs import read_fields, read_text
+
+# smaps walks the page tables of the heap too. Past these, only the code's are walked.
+LARGE_RESIDENT_KIB = 1 << 20
+MANY_MAPPINGS = 2000
+
+_MOUNT = re.compile(r"^\d+ \d+ (\d+):(\d+) .* - (\S+)", re.M)
+_SHARED_MEMORY_FILESYSTEMS = ("tmpfs", "devtmpfs", "rootfs")
+
+
+def _filesystems(pid: int | str) -> dict[int, str]:
+    mounts = _MOUNT.findall(read_text(f"/proc/{pid}/mountinfo"))
+    return {os.makedev(int(major), int(minor)): kind for major, minor, kind in mounts}
+
+
+def _device(entry: MapEntry) -> int:
+    major, minor = entry.device.split(":")
+    return os.makedev(int(major, 16), int(minor, 16))
+
+
+def _could_be_huge(entry: MapEntry) -> bool:
+    return entry.executable and entry.end - entry.start >= huge_pages.huge_page_size()
+
+
+def _scanned(pagemap: int, entry: MapEntry, filesystems: dict[int, str]) -> Accounting:
+    huge = huge_pages.scan_huge_bytes(pagemap, entry.start, entry.end)
+    if entry.path.startswith("/anon_hugepage") or filesystems.get(_device(entry)) == "hugetlbfs":
+        return Accounting(entry, hugetlb_bytes=huge, page_size=huge_pages.huge_page_size())
+    return Accounting(entry, file_huge_bytes=huge) if entry.inode else Accounting(entry, huge)
+
+
+def _scan(pid: int, entries: Sequence[MapEntry]) -> list[Accounting]:
+    filesystems = _filesystems(pid)
+    with open(f"/proc/{pid}/pagemap", "rb", buffering=0) as pagemap:
+        return [_scanned(pagemap.fileno(), entry, filesystems) for entry in entries]
+
+
+def _account_for(pid: int, maps: Sequence[MapEntry], resident_kib: int) -> list[Accounting]:
+    """A mapping that is smaller than a huge page needs no look at all."""
+    large = list(filter(_could_be_huge, maps))
+    found: list[Accounting] = []
+    if large and (resident_kib > LARGE_RESIDENT_KIB or len(maps) > MANY_MAPPINGS):
+        with contextlib.suppress(OSError):
+            found = _scan(pid, large)
+    if large and not found:
+        found = read_smaps(pid, large[-1])
+    known = {each.entry: each for each in found}
+    # One that changed between the two reads is left out, and not shown as small.
+    return [
+        known.get(each) or Accounting(each)
+        for each in maps
+        if each in known or not _could_be_huge(each)
+    ]
+
+
+def _load_alignment(elf: Elf) -> int | None:
+    """None for a program that is linked to a fixed address."""
+    alignments = [each.alignment for each in elf.segments]
+    return max(alignments) if alignments and elf.type == ET_DYN else None
+
+
+def describe_file(region: CodeRegion, elf: Elf, pid: int | str = "self") -> None:
+    """Add the facts that decide whether the file's own pages can be huge."""
+    descriptor = elf.file.fileno()
+    region.load_alignment = _load_alignment(elf)
+    region.static = elf.type == ET_EXEC and not elf.interpreter
+    region.filesystem = _filesystems(pid).get(os.fstat(descriptor).st_dev, "")
+    if region.filesystem in _SHARED_MEMORY_FILESYSTEMS:
+        region.backing = "shmem"
+    if region.backing == "file":
+        region.file_thp = bool(region.file_huge_bytes) or huge_pages.file_thp_works(descriptor)
+
+
+def _regions_of(pid: int, resident_kib: int) -> list[CodeRegion]:
+    with open(f"/proc/{pid}/maps", "rb") as file:
+        maps = parse_maps(file.read().decode(errors="surrogateescape"))
+    accounts = _account_for(pid, maps, resident_kib)
+    regions = []
+    for region, source in code_regions(pid, accounts, text_owners(pid, maps)):
+        is_large_text = region.kind == "file" and region.size >= huge_pages.huge_page_size()
+        if is_large_text and (elf := open_source(pid, source)):
+            with elf:
+                region.build_id = elf.build_id
+                if source.start == region.start:  # and so not a copy
+                    describe_file(region, elf, pid)
+        regions.append(region)
+    return regions
+
+
+def survey_pages(pids: Iterable[int]) -> PageSurvey:
+    """A process that has ended is passed over."""
+    survey = PageSurvey()
+    for pid in pids:
+        status = read_fields(f"/proc/{pid}/status")
+        try:
+            regions = _regions_of(pid, int(status.get("VmRSS", "0 kB").split()[0]))
+        except PermissionError:
+            survey.denied_pids.append(pid)
+            continue
+        except OSError:
+            continue
+        survey.regions += regions
+        if regions and status.get("THP_enabled") == "0":
+            survey.thp_disabled_pids.append(pid)
+        if regions and not survey.live_collapse:
+            survey.live_collapse = huge_pages.live_collapse_access(pid)
+    return survey

@@ -1,0 +1,1 @@
+"""From a recording's addresses to named samples."""

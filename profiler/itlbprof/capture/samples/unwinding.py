@@ -1,0 +1,58 @@
+"""Call chains for `--call-graph dwarf`, which only perf can unwind. The leaves stay our own."""
+
+from pathlib import Path
+
+from itlbprof import limits
+from itlbprof.capture.script_import import import_script
+from itlbprof.errors import ItlbError
+from itlbprof.perf.data.unwinding import unwound_script
+from itlbprof.run.interning import Interned, Memo
+from itlbprof.run.notice import Notice
+from itlbprof.run.samples import Function, Samples
+from itlbprof.wording import printable
+
+
+def add_unwound_callers(samples: Samples, path: Path, symfs: Path | str | None) -> list[Notice]:
+    if not samples.profiles:
+        return []
+    try:
+        with unwound_script(path, symfs) as lines:
+            unwound = import_script(lines, "the output of perf script").samples
+    except ItlbError as error:
+        text = f"The user part of each call chain is missing, since {printable(error.seen)}."
+        return [Notice("not_unwound", text)]
+    _graft(samples, unwound)
+    return []
+
+
+def _graft(ours: Samples, theirs: Samples) -> None:
+    object_of = {each.name: index for index, each in enumerate(ours.objects)}
+    function_of = {
+        (ours.objects[each.object].name, each.name): index
+        for index, each in enumerate(ours.functions)
+    }
+
+    def adopt(index: int) -> int:
+        function = theirs.functions[index]
+        code = theirs.objects[function.object]
+        if object_of.setdefault(code.name, len(ours.objects)) == len(ours.objects):
+            ours.objects.append(code)
+        key = code.name, function.name
+        if function_of.setdefault(key, len(ours.functions)) == len(ours.functions):
+            ours.functions.append(Function(function.name, object_of[code.name]))
+        return function_of[key]
+
+    adopted = Memo(adopt)
+    callers = [tuple(adopted[each] for each in stack[1:]) for stack in theirs.stacks]
+    callers_at = {
+        (theirs.threads[thread].tid, time): callers[stack]
+        for each in theirs.profiles
+        for thread, time, stack in zip(each.threads, each.times_ns, each.stacks, strict=True)
+    }
+    stacks: Interned[tuple[int, ...]] = Interned()
+    for profile in ours.profiles:
+        for at, (thread, time) in enumerate(zip(profile.threads, profile.times_ns, strict=True)):
+            own = ours.stacks[profile.stacks[at]]
+            above = callers_at.get((ours.threads[thread].tid, time)) or own[1:]
+            profile.stacks[at] = stacks[(own[0], *above[: limits.STACK_DEPTH - 1])]
+    ours.stacks = stacks.rows

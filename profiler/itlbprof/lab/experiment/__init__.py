@@ -1,0 +1,1 @@
+"""Runs arms in random order, and verifies their pages."""

@@ -1,0 +1,93 @@
+"""Runs the arms of an experiment in rounds, each round in a random order."""
+
+import contextlib
+import os
+import random
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from itlbprof.analysis.comparison.pages import page_fault_of
+from itlbprof.analysis.comparison.records import Arm
+from itlbprof.capture.live.launch import find_program, our_environment
+from itlbprof.capture.live.preparation import Preparation, prepare
+from itlbprof.capture.live.request import Request, Sampling
+from itlbprof.errors import ItlbError, UsageError
+from itlbprof.lab.experiment.plan import Plan
+from itlbprof.lab.experiment.trial import Bench
+from itlbprof.run.notice import Notice
+from itlbprof.run.records import Run
+from itlbprof.run.trial import Trial
+
+Round = list[Run]  # one run of each variant, in the plan's order
+
+
+def shuffled_order(arms: int, chance: random.Random) -> list[int]:
+    """A fresh draw each round, so that no drift or rhythm of the machine favours an arm."""
+    return chance.sample(range(arms), arms)
+
+
+class Experiment:
+    def __init__(self, plan: Plan, stack: contextlib.ExitStack) -> None:
+        self._plan = plan
+        self._identifier = os.urandom(8).hex()
+        self._bench = Bench(plan, stack)
+        for variant in plan.variants:
+            find_program(variant.command, self._bench.environment(variant))
+        for words in filter(None, (plan.ready, plan.request.load)):
+            find_program(words, our_environment())
+        self._notices: list[Notice] = []
+        self._request = plan.request
+        try:
+            self._ready = self._prepare(self._request)
+        except UsageError:
+            raise
+        except ItlbError as error:
+            self._notices.append(Notice("times_only", f"Only times were measured: {error.seen}."))
+            self._request = replace(self._request, counting=False)
+            self._ready = self._prepare(self._request)
+
+    @property
+    def failure(self) -> ItlbError | None:
+        return self._bench.failure
+
+    def _prepare(self, request: Request) -> Preparation:
+        return prepare(replace(request, command=self._plan.variants[0].command, load=()))
+
+    def _round(self, number: int, request: Request, ready: Preparation) -> Round:
+        variants, runs = self._plan.variants, {}
+        for position in shuffled_order(len(variants), random.SystemRandom()):
+            variant = variants[position]
+            trial = Trial(
+                self._identifier,
+                variant.name,
+                number,
+                candidates=len(variants) - 1,
+                intended_pages=variant.intended_pages,
+                lower_is_better=self._plan.lower_is_better,
+            )
+            runs[position] = self._bench.run(variant, request, ready, trial)
+            runs[position].warnings += self._notices
+        return [runs[position] for position in sorted(runs)]
+
+    def _is_spoilt(self, runs: Sequence[Run]) -> bool:
+        arms = [Arm(each.name, [run]) for each, run in zip(self._plan.variants, runs, strict=True)]
+        return bool(self.failure or page_fault_of(arms))
+
+    def rounds(self) -> Iterator[Round]:
+        """Ends with the first round that failed or had the wrong pages, even a warm-up."""
+        started = time.monotonic()
+        for _ in range(self._plan.warm_ups):
+            if self._is_spoilt(runs := self._round(1, self._request, self._ready)):
+                yield runs
+                return
+        done = 0
+        while self._plan.wants_more(done, time.monotonic() - started):
+            done += 1
+            yield (runs := self._round(done, self._request, self._ready))
+            if self._is_spoilt(runs):
+                return
+        if self._plan.record and self._request.counting:
+            # Sampling slows a run down, so it gets a round of its own that is not timed.
+            request = replace(self._request, sampling=Sampling())
+            yield self._round(0, request, self._prepare(request))

@@ -1,0 +1,1 @@
+"""Puts code on huge pages: in place, or through the preload library."""

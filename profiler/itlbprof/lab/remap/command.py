@@ -1,0 +1,178 @@
+"""`remap -- CMD`: run a command with the preload library, and verify what it did."""
+
+import contextlib
+import os
+import signal
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+
+from itlbprof.analysis.pages.objects import Remap, explain_pages
+from itlbprof.capture.live.launch import (
+    HeldCommand,
+    describe_exit,
+    find_program,
+    find_user,
+    our_environment,
+)
+from itlbprof.capture.pages.inputs import survey_file
+from itlbprof.errors import InputError, ItlbError
+from itlbprof.lab.remap.live import COLLAPSE_WARNING, Outcome, nothing_became_huge
+from itlbprof.lab.remap.preload import (
+    Method,
+    RemapLog,
+    Remapping,
+    library_path,
+    preload_environment,
+)
+from itlbprof.lab.remap.preloadable import check_preloadable
+from itlbprof.run.notice import Notice
+from itlbprof.run.pages import CodeRegion, PageSurvey
+from itlbprof.run.records import Run
+from itlbprof.run.target import Target
+from itlbprof.system.machine import describe_machine
+from itlbprof.wording import PROGRAM, byte_size
+
+_POLL_S = 0.2
+_ENDING = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT}
+_PASSED_ON = _ENDING | {signal.SIGUSR1, signal.SIGUSR2}
+
+
+@dataclass(frozen=True)
+class Launch:
+    command: Sequence[str]
+    method: Method = "thp"
+    libraries: Sequence[str] = ()
+    dlopen: bool = False
+    user: str = ""
+    stdout: int | None = None  # a descriptor, where ours is taken
+
+
+def _collapse_statement(program: str) -> list[str]:
+    cost = ""
+    with contextlib.suppress(InputError):  # a script
+        cost = (
+            f": {byte_size(explain_pages(survey_file(program)).movable_bytes)} more for {program}"
+        )
+    return [
+        "The plan is to collapse the command's file, those of the programs that it starts, and "
+        "the libraries named.",
+        f"  It takes as much memory as their whole blocks of code{cost}, less what is resident.",
+        *COLLAPSE_WARNING,
+    ]
+
+
+def _environment(launch: Launch, inherited: dict[str, str], log: RemapLog) -> dict[str, str]:
+    added = preload_environment(launch.method, launch.libraries, log, launch.dlopen, inherited)
+    # AddressSanitizer aborts a program in which any library is loaded before its own.
+    sanitizer = filter(None, (inherited.get("ASAN_OPTIONS"), "verify_asan_link_order=0"))
+    return inherited | added | {"ASAN_OPTIONS": ":".join(sanitizer)}
+
+
+def _signals_until_it_ends(command: HeldCommand) -> Iterator[int]:
+    """Yields each signal that we got, or 0 now and then. We stand in for the command."""
+    awaited = {*_PASSED_ON, signal.SIGCHLD}
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
+    try:
+        command.release()
+        while not command.has_ended():
+            info = signal.sigtimedwait(awaited, _POLL_S)
+            # The terminal's signals have no sender, and have reached the command already.
+            if info and info.si_signo in _PASSED_ON and info.si_pid not in (0, command.pid):
+                os.kill(command.pid, info.si_signo)
+            yield info.si_signo if info else 0
+        while info := signal.sigtimedwait(awaited, 0):
+            yield info.si_signo
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+class _Progress:
+    """A server never ends, so each object's fate is told when it is first known."""
+
+    def __init__(self, log: RemapLog, tell: Callable[[str], None]) -> None:
+        self._log, self._tell = log, tell
+        self._told: set[str] = set()
+        self._latest: dict[tuple[int, str, int], Remapping] = {}  # an exec keeps the PID
+
+    def records(self) -> list[Remapping]:
+        self._read()
+        return list(self._latest.values())
+
+    def _read(self) -> list[CodeRegion]:
+        new = self._log.take()
+        self._latest |= {(e.region.pid, e.region.path, e.region.file_offset): e for e in new}
+        return [each.region for each in new]
+
+    def tell_news(self) -> None:
+        regions = [*self._read(), *self._log.passed_over.values()]
+        # A launcher that is too small is news only while nothing else is known.
+        for region in sorted(regions, key=lambda each: -each.size):
+            if region.path not in self._told and not (region.refusal == "too_small" and self._told):
+                self._told.add(region.path)
+                sizes = f"{byte_size(region.huge_bytes)} of {byte_size(region.size)}"
+                why = f" ({region.refusal})" if region.refusal else ""
+                self._tell(f"{region.name}, PID {region.pid}: {sizes} on huge pages{why}.")
+
+
+def _unmatched(launch: Launch, records: Sequence[Remapping]) -> list[Notice]:
+    paths = {each.region.path for each in records}
+    hint = "" if launch.dlopen else " If the program loads it later, add --dlopen."
+    return [
+        Notice("library_not_found", f"No library that was loaded matches '{pattern}'.{hint}")
+        for pattern in launch.libraries
+        if not any(fnmatchcase(path, f"*{pattern}*") for path in paths)
+    ]
+
+
+def _costs(method: Method, records: Sequence[Remapping]) -> Remap:
+    nanoseconds: Counter[int] = Counter()
+    private: Counter[int] = Counter()
+    for each in records:
+        nanoseconds[each.region.pid] += round(1e9 * each.seconds)
+        private[each.region.pid] += each.private_bytes
+    shared = {(r.path, r.file_offset): r.file_huge_bytes for r in (e.region for e in records)}
+    memory = sum(shared.values()) if method == "collapse" else max(private.values(), default=0)
+    return Remap(method, memory, startup_s=max(nanoseconds.values()) / 1e9 if records else None)
+
+
+def _failure(run: Run, was_stopped: bool) -> ItlbError | None:
+    name, status = os.path.basename(run.target.command[0]), run.target.exit_status
+    if status and not was_stopped:
+        return ItlbError(f"the command {name} {describe_exit(status)}")
+    if not run.pages.regions:
+        return ItlbError(
+            f"our library did not report from {name}, so nothing is known to have moved",
+            f"a dynamically linked program that may read {library_path()} and write to TMPDIR",
+            f"start it as usual, then run `sudo {PROGRAM} remap -p PID`",
+        )
+    if any(each.huge_bytes and not each.refusal for each in run.pages.regions):
+        return None
+    return nothing_became_huge(explain_pages(run))
+
+
+def remap_command(
+    launch: Launch, consent: Callable[[list[str]], None], tell: Callable[[str], None]
+) -> Outcome:
+    inherited = our_environment()
+    check_preloadable(launch.command, inherited)
+    streams = {} if launch.stdout is None else {1: launch.stdout}
+    with RemapLog(find_user(launch.user).pw_uid if launch.user else None) as log:
+        environment = _environment(launch, inherited, log)
+        if launch.method == "collapse":
+            consent(_collapse_statement(find_program(launch.command, inherited)))
+        progress, received = _Progress(log, tell), set()
+        machine = describe_machine()  # with the hugetlb pool as the command finds it
+        with HeldCommand(launch.command, environment, launch.user, streams) as command:
+            for number in _signals_until_it_ends(command):
+                received.add(number)
+                if not number:
+                    progress.tell_news()
+            status = command.wait()
+        records = progress.records()
+    run = Run(machine, Target("command", command=list(launch.command), exit_status=status))
+    run.pages = PageSurvey([*(each.region for each in records), *log.passed_over.values()])
+    run.warnings = _unmatched(launch, records)
+    was_stopped = bool({-status, status - 128} & received & _ENDING)
+    return run, _costs(launch.method, records), _failure(run, was_stopped)

@@ -1,0 +1,1 @@
+"""Runs a command in a model of the TLB."""

@@ -1,0 +1,213 @@
+"""Runs a command in the TLB model, once for each page size, and natively for a forecast."""
+
+import contextlib
+import dataclasses
+import logging
+import os
+import resource
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime, timezone
+
+from itlbprof import __version__
+from itlbprof.capture.live.interrupts import Interrupts
+from itlbprof.capture.live.launch import (
+    HeldCommand,
+    describe_exit,
+    find_program,
+    find_user,
+    our_environment,
+)
+from itlbprof.engine.catalogue import cores_of
+from itlbprof.errors import ItlbError
+from itlbprof.lab.probe import run_probe
+from itlbprof.lab.simulate.callgrind import find_valgrind, without_go_preemption
+from itlbprof.lab.simulate.callgrind_folder import dump_folder
+from itlbprof.lab.simulate.input import RepeatedInput
+from itlbprof.lab.simulate.naming import name_counts
+from itlbprof.lab.simulate.shape import Shape, Shapes
+from itlbprof.lab.simulate.trace import Trace, doubts, follow
+from itlbprof.run.machine import Machine
+from itlbprof.run.notice import Notice
+from itlbprof.run.records import Run
+from itlbprof.run.simulation import ForecastBasis, Simulation
+from itlbprof.run.target import Target
+from itlbprof.wording import page_label, shell_line
+
+_TICK_S = 0.2
+
+
+@dataclass(frozen=True)
+class SimulationRequest:
+    command: Sequence[str]
+    machine: Machine
+    shapes: Shapes
+    forecast: bool = False
+    user: str = ""
+    stdout: int | None = None  # of the first run; None is ours
+
+
+class Progress:
+    """Does nothing. Override what you need."""
+
+    def stage(self, doing: str, expected_s: float | None) -> None:
+        """The next of the runs, or the probe, begins."""
+
+    def tick(self, processes: int) -> None:
+        """Called several times a second while the command runs, with how many have finished."""
+
+
+def _children_cpu_s() -> float:
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
+def _foreign_shape(request: SimulationRequest) -> list[Notice]:
+    modelled = request.shapes.known[0].cpu_name
+    if any(core.name == modelled for core in cores_of(request.machine)):
+        return []
+    text = f"The forecast prices {modelled}'s misses at the costs of this machine, another CPU."
+    return [Notice("forecast_mixes_cpus", text)]
+
+
+class Simulator:
+    """Creating it checks all that can be checked before the command runs."""
+
+    def __init__(self, request: SimulationRequest) -> None:
+        self._request = request
+        self._valgrind = find_valgrind()
+        self._account = find_user(request.user) if request.user else None
+        self._environment = without_go_preemption(our_environment())
+        find_program(request.command, self._environment)
+        self._input = RepeatedInput()
+        self._interrupts = Interrupts()
+        self._simulated_s: float | None = None
+        self._run = Run(
+            machine=request.machine,
+            target=Target("command", command=list(request.command)),
+            started=datetime.now(timezone.utc).isoformat(timespec="seconds"),
+            tool_version=__version__,
+            warnings=list(request.shapes.warnings),
+        )
+
+    @contextlib.contextmanager
+    def _held(self, words: Sequence[str]) -> Iterator[HeldCommand]:
+        """Only the first run's output is shown."""
+        logging.getLogger(__name__).debug("%s", shell_line(words))
+        with self._input.for_one_run() as stdin, open(os.devnull, "wb") as nowhere:
+            streams = {0: stdin}
+            if self._run.simulations:
+                streams |= {1: nowhere.fileno(), 2: nowhere.fileno()}
+            elif self._request.stdout is not None:
+                streams[1] = self._request.stdout
+            with HeldCommand(words, self._environment, self._request.user, streams) as command:
+                yield command
+
+    def _note_status(self, status: int | None, when: str) -> None:
+        """The first failure is the one that is reported."""
+        target = self._run.target
+        if status is not None and target.exit_status not in (None, status):
+            text = (
+                f"The command {describe_exit(status)} {when}, unlike in its first run, so the "
+                "runs did different work. Its output is shown for the first run only."
+            )
+            self._run.warnings.append(Notice("runs_differ", text))
+        target.exit_status = target.exit_status or status
+
+    def _trace(self, shape: Shape, progress: Progress) -> tuple[Trace, int | None]:
+        with dump_folder(self._account) as folder:
+            second = shape.second or shape.first
+            words = self._valgrind.command(shape.page_size, shape.first, second, folder.path)
+            with self._held([*words, *self._request.command]) as command:
+                trace = follow(command, folder, self._interrupts, progress.tick)
+                self._simulated_s = time.monotonic() - command.started_at
+        return trace, command.status
+
+    def _simulate(self, shape: Shape, progress: Progress) -> None:
+        label = page_label(shape.page_size)
+        progress.stage(f"Simulating {label} pages", self._simulated_s)
+        trace, status = self._trace(shape, progress)
+        if not trace.finished:
+            self._give_up(label, trace, status)
+            return
+        objects, functions, warnings = name_counts(trace)
+        if shape.second is None:
+            functions = [dataclasses.replace(row, walks=row.l1_misses) for row in functions]
+        simulation = Simulation(
+            page_size=shape.page_size,
+            instructions=sum(row.instructions for row in functions),
+            l1_misses=sum(row.l1_misses for row in functions),
+            walks=sum(row.walks for row in functions),
+            cpu_name=shape.cpu_name,
+            first_level=shape.first,
+            second_level=shape.second,
+            differences=shape.differences,
+            engine=self._valgrind.version,
+            processes=trace.finished,
+            objects=objects,
+            functions=functions,
+        )
+        self._run.simulations.append(simulation)
+        known = {warning.code for warning in self._run.warnings}
+        self._run.warnings += [
+            each for each in (*doubts(trace), *warnings) if each.code not in known
+        ]
+        if not self._interrupts.received:
+            self._note_status(status, f"on {label} pages")
+
+    def _give_up(self, label: str, trace: Trace, status: int | None) -> None:
+        """What an earlier run counted is kept."""
+        ending = "is still running" if status is None else describe_exit(status)
+        seen = f"the run on {label} pages {ending}, and left no counts"
+        if trace.complaints:
+            seen += f": {trace.complaints[0]}"
+        if not self._run.simulations:
+            needed = (
+                "free space in TMPDIR, and a program that valgrind can run to its end, that is "
+                "not setuid, and that keeps its user (--user starts it as another)"
+            )
+            trial = shell_line(["valgrind", "--tool=callgrind", *self._request.command])
+            raise ItlbError(seen, needed, f"see what `{trial}` says, or add -d")
+        self._run.warnings.append(Notice("simulation_failed", f"{seen[0].upper()}{seen[1:]}."))
+        self._note_status(status, f"on {label} pages")
+
+    def _time_natively(self, progress: Progress) -> tuple[float, float]:
+        progress.stage("Timing the command natively", None)
+        cpu_before_s = _children_cpu_s()
+        with self._held(self._request.command) as command:
+            command.release()
+            while not (command.has_ended() or self._interrupts.received):
+                progress.tick(0)
+                self._interrupts.sleep(_TICK_S, {})
+            elapsed_s = time.monotonic() - command.started_at
+            if self._interrupts.received:
+                os.kill(command.pid, self._interrupts.received)
+        self._note_status(command.status, "natively")
+        return elapsed_s, _children_cpu_s() - cpu_before_s
+
+    def _prepare_forecast(self, progress: Progress) -> None:
+        elapsed_s, cpu_s = self._time_natively(progress)
+        if self._interrupts.received or self._run.target.exit_status:
+            return
+        progress.stage("Probing what a miss costs here", None)
+        probe = run_probe(self._request.machine)
+        self._run.elapsed_s = elapsed_s
+        self._run.warnings += _foreign_shape(self._request)
+        self._run.forecast_basis = ForecastBasis(elapsed_s, cpu_s, probe)
+
+    def run(self, progress: Progress) -> Run:
+        """A signal ends the command, and what was counted until then is kept."""
+        with self._interrupts, contextlib.closing(self._input):
+            for shape in self._request.shapes.known:
+                self._simulate(shape, progress)
+                if received := self._interrupts.received:
+                    label = page_label(shape.page_size)
+                    text = (
+                        f"{received.name} ended the run on {label} pages: its counts are partial."
+                    )
+                    self._run.warnings.append(Notice("interrupted", text))
+                    return self._run
+            if self._request.forecast and not self._run.target.exit_status:
+                self._prepare_forecast(progress)
+        return self._run

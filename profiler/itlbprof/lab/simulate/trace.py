@@ -1,0 +1,124 @@
+"""Follows a process tree under callgrind to its end, and adds up its dumps."""
+
+import re
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+from itlbprof.capture.live.interrupts import Interrupts
+from itlbprof.capture.live.launch import HeldCommand
+from itlbprof.lab.simulate.callgrind_dump import Counts, Dump
+from itlbprof.lab.simulate.callgrind_folder import DumpFolder
+from itlbprof.lab.simulate.tree import ProcessTree
+from itlbprof.run.notice import Notice
+from itlbprof.system.maps import MapEntry
+from itlbprof.wording import plural
+
+_POLL_S = 0.02
+# How long processes that outlive the command may be idle before we stop waiting for them.
+_IDLE_S = 2.0
+# Logged when a program starts, but not by a child that only forked.
+_START_MARK = "callgrind_control"
+_COMPLAINT = re.compile(
+    r"(?:unhandled instruction|Unrecognised instruction|[Vv]algrind: |Callgrind: |Assertion).*"
+)
+_CAUSES = {
+    "instruction": "valgrind lacks an instruction, as it does all of AVX-512",
+    "post_signal": "callgrind cannot follow a Go program that receives a signal, even SIGCHLD",
+    "debuginfo": "this valgrind cannot read the debug information; try -gdwarf-4",
+}
+
+
+@dataclass
+class Trace:
+    """What one run of the tree left behind."""
+
+    uid: int  # that it ran as
+    started: float = field(default_factory=time.time)
+    in_files: dict[tuple[str, str], Counts] = field(default_factory=lambda: defaultdict(Counts))
+    # By PID, then as in a Dump.
+    elsewhere: dict[int, dict[tuple[int, str], Counts]] = field(default_factory=dict)
+    maps: dict[int, dict[MapEntry, None]] = field(default_factory=dict)  # oldest first
+    finished: int = 0
+    repeating: int = 0  # children that forked unseen, and so repeat their parent's counts
+    lost: int = 0  # processes that ended without a last dump
+    left_running: list[int] = field(default_factory=list)
+    complaints: list[str] = field(default_factory=list)  # from valgrind's logs
+
+
+def _note_complaint(trace: Trace, log: str) -> None:
+    if found := _COMPLAINT.search(log):
+        complaint = found[0].rstrip(".")
+        cause = next((cause for sign, cause in _CAUSES.items() if sign in complaint), None)
+        trace.complaints.append(f"{cause} ({complaint})" if cause else complaint)
+
+
+def _add(trace: Trace, dump: Dump) -> None:
+    for function, counts in dump.in_files.items():
+        trace.in_files[function].add(counts)
+    places = trace.elsewhere.setdefault(dump.pid, defaultdict(Counts))
+    for place, counts in dump.elsewhere.items():
+        places[place].add(counts)
+
+
+def _collect(trace: Trace, folder: DumpFolder) -> None:
+    for dump in folder.complete_dumps():
+        _add(trace, dump)
+        if dump.final:
+            log = folder.take_log(dump.pid)
+            _note_complaint(trace, log)
+            trace.finished += 1
+            trace.repeating += dump.from_start and bool(log) and _START_MARK not in log
+
+
+def _account_for_the_rest(trace: Trace, folder: DumpFolder, alive: list[int]) -> None:
+    trace.left_running = alive
+    for pid in sorted(folder.logged_pids().difference(alive)):
+        _note_complaint(trace, folder.take_log(pid))
+        trace.lost += 1
+
+
+def follow(
+    command: HeldCommand, folder: DumpFolder, interrupts: Interrupts, tick: Callable[[int], None]
+) -> Trace:
+    """Releases the command. A signal that we get is passed on: callgrind dumps as it ends."""
+    tree, signalled = ProcessTree(command.pid), False
+    trace = Trace(folder.path.stat().st_uid, maps=tree.maps)
+    command.release()
+    while True:
+        tree.look()
+        if interrupts.received and not signalled:
+            tree.send(interrupts.received)
+            signalled = True
+        is_idle = time.monotonic() - tree.busy_at > _IDLE_S
+        is_over = tree.has_ended or (is_idle and (signalled or command.has_ended()))
+        _collect(trace, folder)
+        if is_over:
+            _account_for_the_rest(trace, folder, tree.alive)
+            return trace
+        tick(trace.finished)
+        interrupts.sleep(_POLL_S, {})
+
+
+def doubts(trace: Trace) -> Iterator[Notice]:
+    if trace.lost:
+        lost = plural(trace.lost, "process", "processes")
+        text = (
+            f"The counts of {lost} are missing, as after SIGKILL, a full disk, a change of user "
+            "or a failure of valgrind."
+        )
+        yield Notice("processes_not_simulated", text)
+    if trace.left_running:
+        pids = ", ".join(map(str, trace.left_running))
+        text = f"Processes that outlast the command are not counted, and still run: PID {pids}."
+        yield Notice("processes_left_running", text)
+    if trace.repeating:
+        yield Notice(
+            "fork_counted_twice",
+            f"The counts are too high: {plural(trace.repeating, 'child', 'children')} repeated "
+            "the parent's, as the fork was a raw system call or in a stripped static program.",
+        )
+    if trace.complaints:
+        text = f"valgrind could not run all of the command: {trace.complaints[0]}."
+        yield Notice("valgrind_complained", text)

@@ -1,0 +1,147 @@
+"""Reads the output of `perf stat`: any version, format and locale, as printed or as pasted."""
+
+import contextlib
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from itlbprof.errors import InputError
+from itlbprof.perf.stat.hybrid import name_core_types
+from itlbprof.perf.stat.numbers import read_values
+from itlbprof.perf.stat.pasted import repaired, unquoted
+from itlbprof.perf.stat.rows import mark_of, plain_number
+from itlbprof.perf.stat.runs import HEADER, PrintedRun, find_runs
+from itlbprof.perf.stat.totals import WALL_CLOCK, total_counts
+from itlbprof.run.counts import Counting
+from itlbprof.run.notice import Notice
+from itlbprof.wording import plural
+
+_SUBJECT = re.compile(r"(process id |thread id )?['\u2018\"]?(.*?)['\u2019\"]?(?: \(\d+ runs\))?:?")
+_NOT_A_COMMAND = re.compile(r"system wide|CPU\(s\) .*|BPF program\(s\) .*|pipe")
+_REPEATS = re.compile(r"\((\d{1,9}) runs\):?$")
+_STARTED = re.compile(r"# started on \w{3} (\w{3} +\d+ [\d:]{8} \d{4})")
+_COMMENT_MARK = re.compile(r"^\s*#+")
+_LONGEST_PREFIX = 200
+
+
+@dataclass
+class StatOutput:
+    counting: Counting
+    elapsed_s: float | None = None
+    elapsed_relative_error: float | None = None  # of the mean, from `perf stat -r`
+    command: list[str] = field(default_factory=list)  # perf prints it without its quoting
+    started: str = ""  # ISO 8601 without a zone, since perf prints local time
+    attached: bool = False  # perf watched CPUs or processes, not a command of its own
+    warnings: list[Notice] = field(default_factory=list)
+
+
+def parse_stat(text: str, source: str, separator: str | None = None) -> StatOutput:
+    """The first run in `text`. Give `separator` for untouched `-x` output."""
+    lines = text.split("\n") if separator else _as_printed(text)
+    runs = find_runs(lines, separator)
+    if not runs:
+        lines = [_COMMENT_MARK.sub("", line) for line in lines]
+        runs = find_runs(lines, separator)
+    if not runs:
+        raise InputError(
+            f"{source} holds no counts from perf stat",
+            "its counter lines, which perf writes to standard error and --metric-only leaves out",
+            "perf stat -o FILE ...",
+        )
+    output = _read_run(runs[0], source)
+    output.started = _started(text)
+    output.warnings += _doubts(runs, lines, source)
+    return output
+
+
+def _started(text: str) -> str:
+    if stamp := _STARTED.search(text):
+        with contextlib.suppress(ValueError):
+            return datetime.strptime(stamp[1], "%b %d %H:%M:%S %Y").isoformat()
+    return ""
+
+
+def _as_printed(text: str) -> list[str]:
+    """Whatever stands before perf's header is taken off the lines below it too."""
+    lines = []
+    prefix: re.Pattern[str] | None = None
+    for line in map(unquoted, repaired(text).split("\n")):
+        if HEADER in line:
+            before = line.partition(HEADER)[0].rstrip()[:_LONGEST_PREFIX]
+            # A log's prefix has a clock or a line number in it.
+            prefix = re.compile(re.sub(r"\d+", r"\\d+", re.escape(before))) if before else None
+        match = prefix and prefix.match(line)
+        lines.append(line[match.end() :] if match else line)
+    return lines
+
+
+def _read_run(run: PrintedRun, source: str) -> StatOutput:
+    values = read_values(run.rows, mark_of(run.footer["seconds"]) if run.footer else "", source)
+    counting = total_counts(run.rows, values, source)
+    output = StatOutput(counting, warnings=name_core_types(counting.counts))
+    if run.footer:
+        output.elapsed_s = plain_number(run.footer["seconds"])
+        output.elapsed_relative_error = _elapsed_error(run.footer)
+    else:
+        output.elapsed_s = _wall_clock_s(counting)
+    if repeats := _REPEATS.search(run.header):
+        counting.repeats = int(repeats[1])
+    if run.header and (subject := _SUBJECT.fullmatch(run.header)):
+        output.attached = bool(subject[1] or _NOT_A_COMMAND.fullmatch(subject[2]))
+        output.command = [] if output.attached else subject[2].split()
+    return output
+
+
+def _wall_clock_s(counting: Counting) -> float | None:
+    """Some versions leave intervals of it uncounted."""
+    for position, count in enumerate(counting.counts):
+        if count.event.startswith(WALL_CLOCK) and count.value:
+            gaps = any(each.values[position] is None for each in counting.intervals)
+            return None if gaps else count.value / 1e9
+    return None
+
+
+def _elapsed_error(footer: re.Match[str]) -> float | None:
+    seconds = plain_number(footer["seconds"])
+    if footer["error"] and seconds:
+        return plain_number(footer["error"]) / seconds
+    return plain_number(footer["percent"]) / 100 if footer["percent"] else None
+
+
+def _doubts(runs: Sequence[PrintedRun], lines: Sequence[str], source: str) -> Iterator[Notice]:
+    run = runs[0]
+    if len(runs) > 1:
+        yield Notice(
+            "several_runs",
+            f"{source} holds {len(runs):,} runs of perf stat, and only the first was read. The "
+            f"next starts at line {runs[1].first_line}. Save each in its own file to compare them.",
+        )
+    if not run.rows:
+        yield Notice("no_counts", f"{source} has a time but no counts, as with --metric-only.")
+    if unread := run.unread:
+        yield Notice(
+            "unread_lines",
+            f"{source}: {plural(len(unread), 'line')} with an event's name could not be read as a "
+            f"count, starting with line {unread[0]}: {lines[unread[0] - 1].strip()[:100]}",
+        )
+    if len(cgroups := {row.cgroup for row in run.rows} - {""}) > 1:
+        yield Notice(
+            "cgroups_summed",
+            f"{source} covers {len(cgroups):,} cgroups, whose counts were added. One that lies "
+            "inside another is counted twice.",
+        )
+    if _is_cut_inside_an_interval(run):
+        yield Notice(
+            "partial_interval",
+            f"{source} begins or ends in the middle of an interval, so its totals cover unequal "
+            "times. Remove the incomplete interval for exact ratios.",
+        )
+
+
+def _is_cut_inside_an_interval(run: PrintedRun) -> bool:
+    events: dict[float | None, set[str]] = {}
+    for row in run.rows:
+        events.setdefault(row.time_s, set()).add(row.event)
+    sizes = [len(names) for names in events.values()]
+    return len(sizes) > 1 and min(sizes[0], sizes[-1]) < max(sizes)
