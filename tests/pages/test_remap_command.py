@@ -121,6 +121,21 @@ def test_a_library_that_is_loaded_later_needs_dlopen(tmp_path):
     assert named(json.loads(done.stdout), "liblate.so")["huge_bytes"] >= 2 * MIB
 
 
+def test_dlopen_from_a_thread_with_a_small_stack(tmp_path):
+    huge_pages.need_thp()
+    library = huge_pages.build_padded(tmp_path / "liblate.so", "-shared")
+    script = (
+        "import ctypes, threading; threading.stack_size(32768); "
+        f"threading.Thread(target=ctypes.CDLL, args=[{str(library)!r}]).start()"
+    )
+    flags = ["--library", "liblate", "--dlopen", "--json=-"]
+    done = tool("remap", *flags, "--", TOOL[0], "-Sc", script, status=None)
+    if "glibc 2.36" in done.stderr:
+        pytest.skip("needs glibc 2.36")
+    assert done.returncode == 0
+    assert named(json.loads(done.stdout), "liblate.so")["huge_bytes"] >= 2 * MIB
+
+
 def test_dlopen_leaves_room_for_an_allocators_static_tls(tmp_path):
     source = tmp_path / "tls.c"
     source.write_text("__thread char cache[4096]; char *get(void) { return cache; }")

@@ -28,7 +28,6 @@ struct accounting {
     size_t anonymous_huge_bytes, file_huge_bytes, hugetlb_bytes;
     bool misplaced_file; /* address and file offset disagree modulo a huge page */
     bool branch_guarded; /* Arm's BTI */
-    char path[PATH_MAX]; /* the first that is not empty */
 };
 
 /* One executable load segment, rounded out to pages. */
@@ -44,6 +43,7 @@ typedef itlb_remap_status (*segment_action)(const struct segment *, itlb_remap_m
 size_t huge_page_size(void);
 itlb_remap_status check_settings(itlb_remap_method method);
 bool account_for(uintptr_t start, uintptr_t end, struct accounting *found);
+const char *mapped_path(uintptr_t start, uintptr_t end, char *line, size_t size);
 size_t huge_bytes(const struct accounting *found);
 
 /* objects.c */

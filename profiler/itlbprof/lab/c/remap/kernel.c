@@ -129,8 +129,6 @@ static void add_mapping(const struct mapping *mapping, size_t overlap, struct ac
         found->copyable_bytes += overlap;
     if (mapping->inode && (mapping->start - mapping->file_offset) % huge_page_size())
         found->misplaced_file = true;
-    if (!*found->path)
-        strcpy(found->path, mapping->path);
 }
 
 bool account_for(uintptr_t start, uintptr_t end, struct accounting *found)
@@ -139,7 +137,7 @@ bool account_for(uintptr_t start, uintptr_t end, struct accounting *found)
     struct lines smaps = {.descriptor = open("/proc/self/smaps", O_RDONLY | O_CLOEXEC)};
     if (smaps.descriptor < 0)
         return false;
-    char line[sizeof found->path];
+    char line[256]; /* all but a long path; the calling thread's stack may be small */
     struct mapping mapping;
     uintptr_t covered = start; /* a mapping that changes while we read can be listed twice */
     bool inside = false;
@@ -157,6 +155,21 @@ bool account_for(uintptr_t start, uintptr_t end, struct accounting *found)
     }
     close(smaps.descriptor);
     return true;
+}
+
+/* The first file that is mapped in the range, or "". The result points into `line`. */
+const char *mapped_path(uintptr_t start, uintptr_t end, char *line, size_t size)
+{
+    struct lines maps = {.descriptor = open("/proc/self/maps", O_RDONLY | O_CLOEXEC)};
+    if (maps.descriptor < 0)
+        return "";
+    const char *path = "";
+    struct mapping mapping;
+    while (!*path && read_line(&maps, line, size) && parse_mapping(line, &mapping) &&
+           mapping.start < end)
+        path = mapping.end > start && *mapping.path ? mapping.path : "";
+    close(maps.descriptor);
+    return path;
 }
 
 size_t huge_bytes(const struct accounting *found)

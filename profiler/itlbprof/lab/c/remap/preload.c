@@ -25,6 +25,10 @@ static itlb_remap_method chosen_method;
 static char patterns[PATH_MAX], log_path[PATH_MAX];
 static size_t patterns_length;
 
+/* Not on the stack, which may be small in a thread that calls dlopen. The loader's lock lets
+ * one thread in at a time. */
+static char maps_line[PATH_MAX], log_line[PATH_MAX + 256];
+
 static size_t keep_variable(const char *name, char kept[PATH_MAX])
 {
     const char *value = secure_getenv(name);
@@ -86,26 +90,30 @@ static long long now_ns(void)
 static void log_segment(const struct segment *segment, const char *code, long long elapsed_ns,
                         const struct accounting *pages, const char *path)
 {
-    char line[PATH_MAX + 256];
-    int length = snprintf(line, sizeof line, "%d %s %lld %zu %zu %zu %zu %zu %zu %zu %s\n",
+    int length = snprintf(log_line, sizeof log_line, "%d %s %lld %zu %zu %zu %zu %zu %zu %zu %s\n",
                           getpid(), code, elapsed_ns, (size_t)segment->start, (size_t)segment->end,
                           segment->file_offset, segment->load_alignment,
                           pages->anonymous_huge_bytes, pages->file_huge_bytes, pages->hugetlb_bytes,
                           path);
-    append_to_log(line, length);
+    append_to_log(log_line, length);
+}
+
+static const char *path_of(const struct segment *segment)
+{
+    return mapped_path(segment->start, segment->end, maps_line, sizeof maps_line);
 }
 
 static itlb_remap_status remap_and_log(const struct segment *segment, itlb_remap_method method)
 {
     if (!*log_path)
         return remap_segment(segment, method);
-    struct accounting before, after;
-    account_for(segment->start, segment->end, &before); /* for the path, which a copy lacks */
+    const char *path = path_of(segment); /* which a copy lacks */
     long long started = now_ns();
     itlb_remap_status status = remap_segment(segment, method);
     long long elapsed = now_ns() - started;
+    struct accounting after;
     account_for(segment->start, segment->end, &after);
-    log_segment(segment, status_code(status), elapsed, &after, before.path);
+    log_segment(segment, status_code(status), elapsed, &after, path);
     return status;
 }
 
@@ -116,7 +124,7 @@ static itlb_remap_status log_if_large(const struct segment *segment, itlb_remap_
     struct accounting pages;
     if (segment->end - segment->start >= LARGE_LIBRARY &&
         account_for(segment->start, segment->end, &pages))
-        log_segment(segment, "not_chosen", 0, &pages, pages.path);
+        log_segment(segment, "not_chosen", 0, &pages, path_of(segment));
     return ITLB_REMAP_NOT_FOUND;
 }
 
