@@ -1,4 +1,5 @@
 import json
+import os
 import shlex
 import signal
 import socket
@@ -7,6 +8,7 @@ import subprocess
 import pytest
 
 from itlbprof.run.file import read_run
+from itlbprof.system.processes import is_alive
 from tests.support import large_text
 from tests.support.commands import (
     TOOL,
@@ -130,6 +132,18 @@ def test_a_failure_is_invalid_and_fails(arguments, said):
     done = tool("experiment", "--json=-", *arguments, status=1, env=NO_PERF)
     assert said in done.stderr
     assert comparison_of(json.loads(done.stdout))["verdict"] == "invalid"
+
+
+def test_a_server_and_the_log_do_not_outlast_our_being_killed(tmp_path):
+    (scratch := tmp_path / "scratch").mkdir()
+    worker = tmp_path / "worker"
+    server = "sh", "-c", f"sleep 99 & echo $! > {worker}; wait"
+    command = *TOOL, "experiment", "--load=true", "--ready=false", "--", *server
+    with running(*command, env=os.environ | NO_PERF | {"TMPDIR": str(scratch)}) as process:
+        wait_until(lambda: worker.exists() and worker.read_text())
+        assert is_alive(pid := int(worker.read_text())) and any(scratch.iterdir())
+        process.kill()
+        wait_until(lambda: not is_alive(pid) and not any(scratch.iterdir()))
 
 
 def test_variants_share_the_confidence_and_run_in_varying_order(tmp_path):

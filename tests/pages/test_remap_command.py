@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -10,7 +11,16 @@ import pytest
 
 from itlbprof.lab.remap.preload import RemapLog, preload_environment, systemd_lines
 from tests.support import huge_pages, large_text
-from tests.support.commands import TOOL, need, need_root, running, tool, tool_json, warning_codes
+from tests.support.commands import (
+    TOOL,
+    need,
+    need_root,
+    running,
+    tool,
+    tool_json,
+    wait_until,
+    warning_codes,
+)
 from tests.support.huge_pages import MIB, POOL, PROGRAMS, THP_MODE, named, obstacle_codes
 
 KIND_OF_METHOD = {
@@ -261,6 +271,17 @@ def test_a_server_is_verified_at_once_and_gets_our_signals(example, tmp_path):
     assert output.startswith("listening")
     assert process.returncode == 0
     assert list(tmp_path.iterdir()) == []
+
+
+def test_if_we_are_killed_the_command_runs_on_and_the_log_goes(example, tmp_path):
+    environment = {**os.environ, "TMPDIR": str(tmp_path)}
+    command = *TOOL, "remap", "--", example, "serve", 0
+    with running(*command, env=environment, stderr=subprocess.PIPE, text=True) as process:
+        server = int(re.search(r"PID (\d+)", process.stderr.readline())[1])
+        assert any(tmp_path.iterdir())
+        process.kill()
+        wait_until(lambda: not any(tmp_path.iterdir()))
+        assert huge_pages.huge_code_bytes(server) == 6 * MIB
 
 
 def test_a_command_can_run_as_another_user(example):

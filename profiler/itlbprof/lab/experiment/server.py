@@ -4,12 +4,13 @@ import contextlib
 import os
 import signal
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from itlbprof.capture.live.interrupts import Interrupts
 from itlbprof.capture.live.launch import HeldCommand, describe_exit
 from itlbprof.errors import ItlbError
+from itlbprof.lab.aftercare import if_we_are_killed
 from itlbprof.system.processes import descendants
 from itlbprof.system.sysfs import read_text
 
@@ -36,11 +37,8 @@ def _wait_for(condition: Callable[[], bool], seconds: float) -> bool:
     return True
 
 
-def stop(command: HeldCommand) -> None:
-    """Ends a command that we started, and its descendants; by force if SIGTERM does not."""
-    if command.status is not None:
-        return
-    tree = {pid: _start_time(pid) for pid in descendants([command.pid])}
+def _end_tree(root: int) -> None:
+    tree = {pid: _start_time(pid) for pid in descendants([root])}
 
     def left() -> list[int]:
         return [pid for pid, started in tree.items() if started and _start_time(pid) == started]
@@ -51,7 +49,30 @@ def stop(command: HeldCommand) -> None:
                 os.kill(pid, number)
         if _wait_for(lambda: not left(), _GRACE_S):
             break
-    command.wait()
+
+
+def stop(command: HeldCommand) -> None:
+    """Ends a command that we started, and its descendants; by force if SIGTERM does not."""
+    if command.status is None:
+        _end_tree(command.pid)
+        command.wait()
+
+
+@contextlib.contextmanager
+def serving(server: HeldCommand) -> Iterator[None]:
+    """Runs a server for the block. It would never end by itself, so it ends with us too."""
+    started = _start_time(server.pid)
+
+    def end_it() -> None:
+        if _start_time(server.pid) == started:
+            _end_tree(server.pid)
+
+    with if_we_are_killed(end_it):
+        server.release()
+        try:
+            yield
+        finally:
+            stop(server)
 
 
 def check_alive(server: HeldCommand, when: str) -> None:

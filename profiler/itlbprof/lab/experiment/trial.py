@@ -14,9 +14,10 @@ from itlbprof.capture.live.measurement import measure
 from itlbprof.capture.live.preparation import Preparation
 from itlbprof.capture.live.request import Observer, Request
 from itlbprof.errors import ItlbError
+from itlbprof.lab.aftercare import if_we_are_killed
 from itlbprof.lab.experiment.pages import obstacles_of, store_pages
 from itlbprof.lab.experiment.plan import Plan, Variant
-from itlbprof.lab.experiment.server import Errands, TrialError, check_alive, stop
+from itlbprof.lab.experiment.server import Errands, TrialError, check_alive, serving, stop
 from itlbprof.lab.remap.preload import RemapLog, preload_environment
 from itlbprof.lab.remap.preloadable import check_preloadable
 from itlbprof.run.records import Run
@@ -56,6 +57,7 @@ class Bench:
         self._log = stack.enter_context(
             RemapLog(find_user(self._user).pw_uid if self._user else None)
         )
+        stack.enter_context(if_we_are_killed(self._log.remove))
         self._nowhere = os.open(os.devnull, os.O_RDWR)
         stack.callback(os.close, self._nowhere)
         self._errors = stack.enter_context(tempfile.TemporaryFile("a+b")).fileno()  # noqa: SIM115
@@ -102,15 +104,10 @@ class Bench:
 
     def _serve(self, variant: Variant, request: Request, ready: Preparation, trial: Trial) -> Run:
         plan, streams = self._plan, self._fresh_streams()
-        with HeldCommand(variant.command, self.environment(variant), self._user, streams) as server:
-            server.release()
-            try:
-                trial.ready_s = self._errands.await_readiness(
-                    server, plan.ready, plan.ready_timeout_s
-                )
-                run = self._load(server, request, ready)
-            finally:
-                stop(server)
+        server = HeldCommand(variant.command, self.environment(variant), self._user, streams)
+        with server, serving(server):
+            trial.ready_s = self._errands.await_readiness(server, plan.ready, plan.ready_timeout_s)
+            run = self._load(server, request, ready)
         run.target.command = list(variant.command)
         return run
 

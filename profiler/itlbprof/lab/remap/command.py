@@ -18,6 +18,7 @@ from itlbprof.capture.live.launch import (
 )
 from itlbprof.capture.pages.inputs import survey_file
 from itlbprof.errors import InputError, ItlbError
+from itlbprof.lab.aftercare import if_we_are_killed
 from itlbprof.lab.remap.live import COLLAPSE_WARNING, Outcome, nothing_became_huge
 from itlbprof.lab.remap.preload import (
     Method,
@@ -164,7 +165,10 @@ def remap_command(
             consent(_collapse_statement(find_program(launch.command, inherited)))
         progress, received = _Progress(log, tell), set()
         machine = describe_machine()  # with the hugetlb pool as the command finds it
-        with HeldCommand(launch.command, environment, launch.user, streams) as command:
+        with (
+            HeldCommand(launch.command, environment, launch.user, streams) as command,
+            if_we_are_killed(log.remove),
+        ):
             for number in _signals_until_it_ends(command):
                 received.add(number)
                 if not number:

@@ -157,9 +157,12 @@ class RemapLog:
                 handled.append(each)
         return handled
 
+    def remove(self) -> None:
+        Path(self.path).unlink(missing_ok=True)
+
     def __enter__(self) -> RemapLog:
         return self
 
     def __exit__(self, *_: object) -> None:
         os.close(self._descriptor)
-        Path(self.path).unlink(missing_ok=True)
+        self.remove()
