@@ -6,6 +6,9 @@ from pathlib import Path
 
 import pytest
 
+from itlbprof.capture.live.measurement import measure
+from itlbprof.capture.live.preparation import prepare
+from itlbprof.capture.live.request import Request
 from itlbprof.run.file import read_run
 from itlbprof.system.cgroups import find_cgroup
 from itlbprof.system.processes import descendants
@@ -112,6 +115,23 @@ def test_a_target_that_exits_ends_the_window():
             output = measuring.communicate(timeout=60)[0]
     assert measuring.returncode == 0
     assert "The target exited after" in output
+
+
+def test_the_last_interval_is_never_lost():
+    request = Request(command=["true"], metric_names=["page_faults"])
+    ready = prepare(request)
+    for _ in range(25):
+        counts = measure(request, preparation=ready).counting.counts
+        assert {"task-clock", "page-faults"} <= {each.event for each in counts if each.value}
+
+
+def test_counts_outlive_a_target_that_its_parent_reaps(tmp_path):
+    os.mkfifo(go := tmp_path / "go")
+    with running("sh", "-c", f"(read go < {go}; ls /); true", stdout=subprocess.DEVNULL) as parent:
+        [target] = wait_until(lambda: descendants([parent.pid])[1:])
+        load = f"sh -c 'echo > {go}; while [ -e /proc/{target} ]; do sleep 0.01; done'"
+        document = tool_json("-p", target, "-I", 60_000, *FAULTS, "-e", load)
+    assert document["counters"]["page-faults"] > 0
 
 
 def test_a_target_that_execs_is_followed(tmp_path):

@@ -17,12 +17,14 @@ from typing import IO
 
 from itlbprof.errors import ItlbError
 from itlbprof.perf.executable import Perf, perf_environment
+from itlbprof.system.processes import is_working
 from itlbprof.system.sysfs import read_int
 from itlbprof.wording import PROGRAM, shell_line
 
 log = logging.getLogger(__name__)
 
 _PATIENCE_S = 120  # attaching to thousands of threads takes a while
+_DROWSING_S = 5
 _SPARE_DESCRIPTORS = 64
 _CHATTER = ("Events enabled", "Events disabled", "[ perf record: Woken", "[ perf record: Captured")
 
@@ -158,6 +160,10 @@ class AttachedPerf:
         return self._process.poll()
 
     def interrupt(self) -> None:
+        """perf stat prints its last interval only if the signal finds it asleep."""
+        patience = time.monotonic() + _DROWSING_S
+        while is_working(self._process.pid) and time.monotonic() < patience:
+            time.sleep(0.001)
         self._process.send_signal(signal.SIGINT)
 
     def wait(self) -> str:

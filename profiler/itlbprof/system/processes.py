@@ -36,6 +36,11 @@ def is_alive(pid: int) -> bool:
     return bool(fields) and (fields[0] not in "ZX" or int(fields[17]) > 1)
 
 
+def is_working(pid: int) -> bool:
+    """On a CPU, in line for one, or waiting for a disk."""
+    return _stat(pid)[:1] in (["R"], ["D"])
+
+
 def cpu_ticks(pid: int) -> int:
     """User and system time so far, of all threads."""
     return sum(map(int, _stat(pid)[11:13]))

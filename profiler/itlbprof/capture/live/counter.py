@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import subprocess
 import time
 from collections.abc import Sequence
 
@@ -43,6 +44,14 @@ def _fitted(intervals: list[Interval], elapsed_s: float, length_s: float) -> lis
     return fitted
 
 
+def _sleeper() -> "subprocess.Popen[bytes]":
+    """perf stat quits, and drops its last interval, once every PID that it was given is gone.
+
+    So it is also given this one, which does nothing until its input is closed.
+    """
+    return subprocess.Popen(["/bin/sh"], stdin=subprocess.PIPE, env={}, start_new_session=True)
+
+
 class Counter:
     def __init__(
         self, perf: Perf, plan: CountingPlan, request: Request, scope: Scope, pids: Sequence[int]
@@ -64,6 +73,8 @@ class Counter:
             for selector in plan.selectors:
                 arguments += ["-e", selector]
             try:
+                if pids and scope.target.kind == "pids":
+                    pids = [*pids, cleanup.enter_context(_sleeper()).pid]
                 arguments += scope.perf_arguments(pids)
                 self.perf = cleanup.enter_context(
                     AttachedPerf(perf, arguments, events * places, [log])
