@@ -7,7 +7,10 @@ import subprocess
 
 import pytest
 
+from itlbprof.lab.experiment.pages import delay_of
+from itlbprof.lab.remap.preload import Remapping
 from itlbprof.run.file import read_run
+from itlbprof.run.pages import CodeRegion
 from itlbprof.system.processes import is_alive
 from tests.support import large_text
 from tests.support.commands import (
@@ -80,6 +83,24 @@ def test_saved_runs_compare_alike_and_the_file_stays_as_it_was(program, tmp_path
         tool("pages", "-p", process.pid, "--fail-if=huge_share > 0")
 
 
+@pytest.mark.parametrize(
+    ("pids", "starts", "busy_cpus", "seconds"),
+    [
+        pytest.param([1, 2, 3, 4], [0, 10, 20, 30], 0.9, 4, id="one after another"),
+        pytest.param([1, 2, 3, 4], [0, 10, 20, 30], 2, 2, id="make -j2"),
+        pytest.param([1, 2, 3, 4], [0, 0, 0.5, 0.5], 2, 1.5, id="more jobs than CPUs"),
+        pytest.param([1, 1, 1], [0, 1, 2], 8, 3, id="one process with threads"),
+        pytest.param([], [], 1, 0, id="none"),
+    ],
+)
+def test_copies_made_side_by_side_share_their_wall_time(pids, starts, busy_cpus, seconds):
+    copies = [
+        Remapping(CodeRegion(pid, 0, 1, "app", "file"), 1.0, start)
+        for pid, start in zip(pids, starts, strict=True)
+    ]
+    assert delay_of(copies, busy_cpus) == pytest.approx(seconds)
+
+
 def test_a_program_without_a_whole_huge_page_is_invalid():
     comparison = comparison_of(tool_json("experiment", "--", "/bin/true"))
     assert (comparison["verdict"], comparison["pages_verified"]) == ("invalid", False)
@@ -141,7 +162,8 @@ def test_a_server_and_the_log_do_not_outlast_our_being_killed(tmp_path):
     command = *TOOL, "experiment", "--load=true", "--ready=false", "--", *server
     with running(*command, env=os.environ | NO_PERF | {"TMPDIR": str(scratch)}) as process:
         wait_until(lambda: worker.exists() and worker.read_text())
-        assert is_alive(pid := int(worker.read_text())) and any(scratch.iterdir())
+        pid = int(worker.read_text())
+        assert is_alive(pid) and any(scratch.iterdir())
         process.kill()
         wait_until(lambda: not is_alive(pid) and not any(scratch.iterdir()))
 

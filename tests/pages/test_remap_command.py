@@ -242,6 +242,7 @@ def test_a_sanitised_program_still_starts(tmp_path):
     huge_pages.need_thp()
     program = large_text.build(tmp_path, 1100, ["-fsanitize=address"])
     assert tool("remap", "--", program, "batch", 1).stdout.startswith("checksum")
+    tool("experiment", "--runs=2", "--warmup=0", "--", program, "batch", 1)
 
 
 def test_static_and_setuid_programs_are_refused_before_they_run(example, tmp_path):

@@ -14,7 +14,7 @@ class Trial:
     candidates: int = 1  # how many arms the experiment compares with its baseline
     intended_pages: IntendedPages = ""
     lower_is_better: bool | None = None  # of the score, where the user said so
-    remap_s: float | None = None  # spent moving code at start-up, over all processes
+    remap_s: float | None = None  # the wall time that moving code at start-up added
     copied_bytes: int | None = None  # private copies of code, in the process with the most
     ready_s: float | None = None  # from starting a server until --ready succeeded
     obstacles: list[str] = field(default_factory=list)  # why code stayed on small pages

@@ -63,6 +63,25 @@ def store_pages(run: Run, remappings: Sequence[Remapping]) -> None:
     run.pages.regions = logged + jit if logged else []
 
 
+def _seconds_of_any(remappings: Sequence[Remapping]) -> float:
+    """For how long at least one process was moving code."""
+    seconds, counted_until = 0.0, 0.0
+    for each in sorted(remappings, key=lambda each: each.started_s):
+        ended = each.started_s + each.seconds
+        seconds += max(0.0, ended - max(each.started_s, counted_until))
+        counted_until = max(counted_until, ended)
+    return seconds
+
+
+def delay_of(remappings: Sequence[Remapping], busy_cpus: float) -> float:
+    """The wall time that moving code added. Processes that work side by side share it."""
+    by_process: defaultdict[int, float] = defaultdict(float)
+    for each in remappings:
+        by_process[each.region.pid] += each.seconds
+    shared = sum(by_process.values()) / max(1.0, busy_cpus)
+    return max([min(shared, _seconds_of_any(remappings)), *by_process.values()])
+
+
 def obstacles_of(run: Run, passed_over: Iterable[CodeRegion]) -> list[str]:
     """Why nothing became huge. `passed_over` are the large libraries that --library left out."""
     regions = [each for each in run.pages.regions if each.kind == "file"] + list(passed_over)

@@ -3,6 +3,7 @@
 import contextlib
 import math
 import os
+import resource
 import stat
 import tempfile
 from collections import Counter
@@ -15,10 +16,10 @@ from itlbprof.capture.live.preparation import Preparation
 from itlbprof.capture.live.request import Observer, Request
 from itlbprof.errors import ItlbError
 from itlbprof.lab.aftercare import if_we_are_killed
-from itlbprof.lab.experiment.pages import obstacles_of, store_pages
+from itlbprof.lab.experiment.pages import delay_of, obstacles_of, store_pages
 from itlbprof.lab.experiment.plan import Plan, Variant
 from itlbprof.lab.experiment.server import Errands, TrialError, check_alive, serving, stop
-from itlbprof.lab.remap.preload import RemapLog, preload_environment
+from itlbprof.lab.remap.preload import RemapLog, preload_environment, sanitizer_environment
 from itlbprof.lab.remap.preloadable import check_preloadable
 from itlbprof.run.records import Run
 from itlbprof.run.target import Target
@@ -38,6 +39,11 @@ def _input_offset() -> int | None:
         if stat.S_ISREG(os.fstat(0).st_mode):
             return os.lseek(0, 0, os.SEEK_CUR)
     return None
+
+
+def _cpu_s_of_children() -> float:
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
 
 
 def _check_outcome(run: Run) -> None:
@@ -76,6 +82,7 @@ class Bench:
         variables |= preload_environment(
             variant.method, plan.libraries, self._log, plan.dlopen, variables
         )
+        variables |= sanitizer_environment(variables)
         # The environment's size moves the stack, which alone can change the speed.
         return variables | {"ITLB_PADDING": "." * (len("collapse") - len(variant.method))}
 
@@ -126,10 +133,11 @@ class Bench:
             return [f"{error.seen}.", "Compare two builds of it with --variant."]
         return ["The preload library was never loaded: the command may clear its environment."]
 
-    def _account_for_pages(self, variant: Variant, run: Run, trial: Trial) -> None:
+    def _account_for_pages(self, variant: Variant, run: Run, trial: Trial, cpu_s: float) -> None:
         remappings = self._log.take()
         store_pages(run, remappings)
-        trial.remap_s = sum(each.seconds for each in remappings)
+        busy_cpus = cpu_s / run.elapsed_s if run.elapsed_s and not run.target.load else 1.0
+        trial.remap_s = delay_of(remappings, busy_cpus)
         copies: Counter[int] = Counter()
         for each in remappings:
             copies[each.region.pid] += each.private_bytes
@@ -145,6 +153,7 @@ class Bench:
         A signal raises KeyboardInterrupt, whatever else it broke: the commands share our Ctrl-C.
         """
         run = Run(ready.machine, Target("command", command=list(variant.command)))
+        cpu_s = _cpu_s_of_children()
         try:
             run = self._measure(variant, request, ready, trial)
             _check_outcome(run)
@@ -156,6 +165,6 @@ class Bench:
             if self._interrupts.received or any(w.code == "interrupted" for w in run.warnings):
                 raise KeyboardInterrupt
         if variant.method:
-            self._account_for_pages(variant, run, trial)
+            self._account_for_pages(variant, run, trial, _cpu_s_of_children() - cpu_s)
         run.trial = trial
         return run

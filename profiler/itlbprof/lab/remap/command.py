@@ -26,6 +26,7 @@ from itlbprof.lab.remap.preload import (
     Remapping,
     library_path,
     preload_environment,
+    sanitizer_environment,
 )
 from itlbprof.lab.remap.preloadable import check_preloadable
 from itlbprof.run.notice import Notice
@@ -66,9 +67,7 @@ def _collapse_statement(program: str) -> list[str]:
 
 def _environment(launch: Launch, inherited: dict[str, str], log: RemapLog) -> dict[str, str]:
     added = preload_environment(launch.method, launch.libraries, log, launch.dlopen, inherited)
-    # AddressSanitizer aborts a program in which any library is loaded before its own.
-    sanitizer = filter(None, (inherited.get("ASAN_OPTIONS"), "verify_asan_link_order=0"))
-    return inherited | added | {"ASAN_OPTIONS": ":".join(sanitizer)}
+    return inherited | added | sanitizer_environment(inherited)
 
 
 def _signals_until_it_ends(command: HeldCommand) -> Iterator[int]:

@@ -97,12 +97,19 @@ def preload_environment(
     return variables
 
 
+def sanitizer_environment(inherited: Mapping[str, str]) -> dict[str, str]:
+    """AddressSanitizer aborts a program in which any library is loaded before its own."""
+    options = filter(None, (inherited.get("ASAN_OPTIONS"), "verify_asan_link_order=0"))
+    return {"ASAN_OPTIONS": ":".join(options)}
+
+
 @dataclass(frozen=True)
 class Remapping:
     """One executable segment of one process, just after the library handled it."""
 
     region: CodeRegion  # its huge bytes are the kernel's own accounting
     seconds: float
+    started_s: float  # on the monotonic clock
 
     @property
     def private_bytes(self) -> int:
@@ -113,8 +120,10 @@ class Remapping:
 def _parse_line(line: bytes) -> Remapping | None:
     """The command can write to the log too, so a line may be anything."""
     try:
-        pid, status, *fields, path = os.fsdecode(line).split(" ", 10)
-        elapsed_ns, start, end, offset, alignment, anonymous, file, hugetlb = map(int, fields)
+        pid, status, *fields, path = os.fsdecode(line).split(" ", 11)
+        began_ns, ended_ns, start, end, offset, alignment, anonymous, file, hugetlb = map(
+            int, fields
+        )
         region = CodeRegion(int(pid), start, end, "", "file", path.removesuffix(" (deleted)"))
     except ValueError:
         return None
@@ -124,7 +133,7 @@ def _parse_line(line: bytes) -> Remapping | None:
     region.anonymous_huge_bytes, region.file_huge_bytes = anonymous, file
     region.hugetlb_bytes = hugetlb
     region.refusal = "" if status == "ok" else status
-    return Remapping(region, elapsed_ns / 1e9)
+    return Remapping(region, (ended_ns - began_ns) / 1e9, began_ns / 1e9)
 
 
 class RemapLog:

@@ -87,14 +87,14 @@ static long long now_ns(void)
     return time.tv_sec * 1000000000LL + time.tv_nsec;
 }
 
-static void log_segment(const struct segment *segment, const char *code, long long elapsed_ns,
-                        const struct accounting *pages, const char *path)
+static void log_segment(const struct segment *segment, const char *code, long long started_ns,
+                        long long ended_ns, const struct accounting *pages, const char *path)
 {
-    int length = snprintf(log_line, sizeof log_line, "%d %s %lld %zu %zu %zu %zu %zu %zu %zu %s\n",
-                          getpid(), code, elapsed_ns, (size_t)segment->start, (size_t)segment->end,
-                          segment->file_offset, segment->load_alignment,
-                          pages->anonymous_huge_bytes, pages->file_huge_bytes, pages->hugetlb_bytes,
-                          path);
+    int length = snprintf(
+        log_line, sizeof log_line, "%d %s %lld %lld %zu %zu %zu %zu %zu %zu %zu %s\n", getpid(),
+        code, started_ns, ended_ns, (size_t)segment->start, (size_t)segment->end,
+        segment->file_offset, segment->load_alignment, pages->anonymous_huge_bytes,
+        pages->file_huge_bytes, pages->hugetlb_bytes, path);
     append_to_log(log_line, length);
 }
 
@@ -110,10 +110,10 @@ static itlb_remap_status remap_and_log(const struct segment *segment, itlb_remap
     const char *path = path_of(segment); /* which a copy lacks */
     long long started = now_ns();
     itlb_remap_status status = remap_segment(segment, method);
-    long long elapsed = now_ns() - started;
+    long long ended = now_ns();
     struct accounting after;
     account_for(segment->start, segment->end, &after);
-    log_segment(segment, status_code(status), elapsed, &after, path);
+    log_segment(segment, status_code(status), started, ended, &after, path);
     return status;
 }
 
@@ -124,7 +124,7 @@ static itlb_remap_status log_if_large(const struct segment *segment, itlb_remap_
     struct accounting pages;
     if (segment->end - segment->start >= LARGE_LIBRARY &&
         account_for(segment->start, segment->end, &pages))
-        log_segment(segment, "not_chosen", 0, &pages, path_of(segment));
+        log_segment(segment, "not_chosen", 0, 0, &pages, path_of(segment));
     return ITLB_REMAP_NOT_FOUND;
 }
 
