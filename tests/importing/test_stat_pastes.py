@@ -78,6 +78,7 @@ def test_a_window_is_not_taken_for_a_programs_time(subject):
         (" 8008.478891  cpu-clock (msec)  # 8.0 CPUs utilized", {"cpu-clock": 8008.478891}),
         (" 6252,882411 task-clock-msecs # 0,312 CPUs", {"task-clock-msecs": 6252.882411}),
         (" 1,500,000  task-clock:u  # 0.5 CPUs utilized", {"task-clock:u": 1.5}),
+        (" 1,500,000  task-clock [software]", {"task-clock [software]": 1.5}),
         (" 5 988 cycles # 1,5 M/sec (scaled from 66,67%)", {"cycles": 5988}),
         (" 12.34 Joules power/energy-pkg/", {"power/energy-pkg/": 12.34}),
         (
@@ -125,6 +126,14 @@ def test_other_versions_and_tools(text, expected):
 def test_an_ambiguous_number_is_refused_by_line(text):
     with pytest.raises(InputError, match=r"pasted, line 2: the number .* is ambiguous"):
         totals(text)
+
+
+@pytest.mark.parametrize(
+    "line", ["5 cs # 1.0 /sec ({}.00%)", "5,,cs,{}.00%,9,100.00", "{}.000000000;5;;cs;9;100.00"]
+)
+def test_an_endless_number_never_becomes_infinity(line):
+    text = line.format(1) + "\n" + line.format("9" * 400)
+    assert "inf" not in repr(parse_stat(text, "pasted").counting)
 
 
 def test_the_refusal_reaches_the_user():
@@ -186,7 +195,17 @@ def test_modifiers_say_what_was_left_out():
     assert [count.user_only for count in counts] == [True] * 3 + [False] * 3
 
 
-@pytest.mark.parametrize("text", ["1000 iterations\n", "a,b\n1,two\n", '{"schema": 1}', "# 5 cars"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "1000 iterations\n",
+        "a,b\n1,two\n",
+        '{"schema": 1}',
+        "# 5 cars",
+        "ab12 /lib/libc-2.15.so\ncd34 /lib/libglib-2.0.so.0.3400.3\n",
+        "1,kg,apples,30,7\n2,kg,pears,40,9\n",
+    ],
+)
 def test_other_text_is_not_taken_for_counts(text):
     with pytest.raises(InputError, match="holds no counts"):
         totals(text)

@@ -18,6 +18,7 @@ from itlbprof.perf.stat.rows import (
     UNIT,
     Row,
     could_be_row,
+    looks_like_event,
     mark_of,
     plain_number,
 )
@@ -66,11 +67,11 @@ def _row_pattern(separator: str) -> re.Pattern[str]:
     then = " " if separator == " " else f" *{bare} *"
     other = f"(?:(?!{bare}).)"
     if separator.strip() == ",":
-        time, percent = r"\d+\.\d+", rf"\d+(?:\.\d+|,\d\d)?{_EXPONENT}"
+        time, percent = r"\d{1,20}\.\d+", rf"\d{{1,20}}(?:\.\d+|,\d\d)?{_EXPONENT}"
         nanoseconds = rf"\d{{1,20}}(?:\.\d+)?{_EXPONENT}"
         count = rf"\d+(?:\.\d+|,\d\d|,\d{{6}})?{_EXPONENT}"
     else:
-        time, percent = r"\d+[.,]\d+", rf"\d+(?:[.,]\d+)?{_EXPONENT}"
+        time, percent = r"\d{1,20}[.,]\d+", rf"\d{{1,20}}(?:[.,]\d+)?{_EXPONENT}"
         grouping = "" if separator == " " else r"| \d{3}"
         count = nanoseconds = rf"\d{{1,40}}(?:[.,'\u2019]\d{{1,20}}{grouping}){{0,8}}{_EXPONENT}"
     # Pasting turns tabs into spaces, which lose the empty unit of most events.
@@ -97,6 +98,11 @@ def _whole_number(text: str) -> int:
     return int(re.sub(r"\D", "", text))
 
 
+def _is_running_share(text: str, event: str) -> bool:
+    """A spreadsheet drops perf's two decimals, and then the event's name must vouch for it."""
+    return plain_number(text) <= 100 and (text[-3:-2] in (".", ",") or looks_like_event(event))
+
+
 def _row(number: int, match: re.Match[str]) -> Row:
     noise, running = match["noise"] or match["last_noise"], match["running"]
     return Row(
@@ -111,5 +117,5 @@ def _row(number: int, match: re.Match[str]) -> Row:
         running_share=plain_number(running) / 100 if running else None,
         relative_error=plain_number(noise) / 100 if noise else None,
         decimal_mark=mark_of(running or ""),
-        marked=bool(running) and plain_number(running) <= 100,
+        marked=bool(running) and _is_running_share(running, match["event"]),
     )

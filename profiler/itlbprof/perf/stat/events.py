@@ -2,7 +2,7 @@
 
 import re
 
-_CLOCK = re.compile(r"(?:software/)?(?:task|cpu)-clock(?:-msecs|-ticks)?(?:[:/]\w*)*")
+_CLOCK = re.compile(r"(?:software/)?(?:task|cpu)-clock(?:-msecs|-ticks)?(?:[:/]\w*)*(?: \[\w+\])?")
 _PMU = re.compile(r"^(\w+)/.*/|\[(\w+)\]$")
 _MODIFIERS = re.compile(r"[:/]([ukhIGHpPSDWebRX]+)(?=$|:| \[)|:([ukhIGHpPSDWebRX]+)/")
 

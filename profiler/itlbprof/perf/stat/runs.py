@@ -49,7 +49,8 @@ def find_runs(lines: Sequence[str], separator: str | None) -> list[PrintedRun]:
         run.unread = sorted(run.unread + _lost_their_time(run.rows))
         run.rows = _without_program_output(run)
     runs = _without_summaries([run for run in runs if run.rows or (run.header and run.footer)])
-    return [run for run in runs if run.is_certain] or runs
+    certain = [run for run in runs if run.is_certain]
+    return certain or [run for run in runs if any(looks_like_event(row.event) for row in run.rows)]
 
 
 def _resembles_row(line: str) -> bool:

@@ -15,7 +15,7 @@ from itlbprof.perf.stat.rows import (
     plain_number,
 )
 
-_DECIMAL = r"\d+(?:[.,\u066b]\d+)?"
+_DECIMAL = r"\d{1,20}(?:[.,\u066b]\d+)?"
 # Wider than what perf prints, so that an edited number is refused and not passed over.
 _COUNT = r"-?\d+(?:[.,'\u2019\u066b\u066c]+\d+| \d+)*(?:[eE][-+]?\d+|[kKMGB])?"
 _ROW = re.compile(
