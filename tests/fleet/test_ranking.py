@@ -7,6 +7,7 @@ from dataclasses import replace
 import pytest
 
 from itlbprof.analysis.fleet.ranking import survey_fleet
+from itlbprof.capture.stat_import import import_stat
 from itlbprof.run.file import encode_run
 from itlbprof.run.pages import CodeRegion
 from itlbprof.run.runtime import Runtime
@@ -88,6 +89,24 @@ def test_idle_cpus_are_not_busy():
     fleet = survey_fleet([builder.run])
     assert fleet.hosts[0].stake.busy_cpus == pytest.approx(2)
     assert fleet.binaries[0].stake.ceiling_cpus == pytest.approx(0.2)
+
+
+@pytest.mark.parametrize(
+    ("subject", "cgroup", "busy"),
+    [
+        ("'./db'", "", 8),
+        ("process id '7'", "", 8),
+        ("'system wide'", "db.service", 8),
+        ("'system wide'", "", None),
+        ("'CPU(s) 0-7'", "", None),
+    ],
+)
+def test_an_imported_clock_of_whole_cpus_is_not_busy_time(subject, cgroup, busy):
+    text = (
+        f"Performance counter stats for {subject}:\n"
+        f"16000.00 msec task-clock {cgroup}\n2.0 seconds time elapsed"
+    )
+    assert survey_fleet([import_stat(text, "host")]).hosts[0].stake.busy_cpus == busy
 
 
 def test_the_jit_code_of_several_processes_is_one_row():

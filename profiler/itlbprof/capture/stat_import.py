@@ -1,5 +1,7 @@
 """Makes a Run from the output of `perf stat`."""
 
+from dataclasses import replace
+
 from itlbprof.perf.stat.output import parse_stat
 from itlbprof.run.records import Run
 from itlbprof.run.target import Target
@@ -15,6 +17,6 @@ def import_stat(text: str, source: str) -> Run:
         elapsed_relative_error=output.elapsed_relative_error,
         # Beside -a or -p, perf's command is nearly always a sleep.
         fixed_window=output.attached or is_sleep,
-        counting=output.counting,
+        counting=replace(output.counting, may_count_idle=not output.of_tasks),
         warnings=output.warnings,
     )

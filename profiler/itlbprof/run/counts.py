@@ -49,3 +49,4 @@ class Counting:
     counts: list[Count] = field(default_factory=list)
     intervals: list[Interval] = field(default_factory=list)
     repeats: int = 1  # the counts are means of this many runs, from `perf stat -r`
+    may_count_idle: bool = False  # an import that may be of whole CPUs, whose clocks never stop

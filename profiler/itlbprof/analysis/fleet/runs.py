@@ -107,6 +107,8 @@ def _busy_cpus(report: Report) -> float | None:
     if milliseconds is None or not run.elapsed_s:
         return None
     cpus = milliseconds / 1000 / run.elapsed_s
+    if run.counting.may_count_idle:
+        return None
     if run.target.kind != "system":
         return cpus
     # A CPU's clock runs while it idles, and only a timer's samples say for how long.

@@ -33,6 +33,7 @@ class StatOutput:
     command: list[str] = field(default_factory=list)  # perf prints it without its quoting
     started: str = ""  # ISO 8601 without a zone, since perf prints local time
     attached: bool = False  # perf watched CPUs or processes, not a command of its own
+    of_tasks: bool = False  # known to be of a command, processes or cgroups, and not of whole CPUs
     warnings: list[Notice] = field(default_factory=list)
 
 
@@ -90,6 +91,8 @@ def _read_run(run: PrintedRun, source: str) -> StatOutput:
     if run.header and (subject := _SUBJECT.fullmatch(run.header)):
         output.attached = bool(subject[1] or _NOT_A_COMMAND.fullmatch(subject[2]))
         output.command = [] if output.attached else subject[2].split()
+        output.of_tasks = bool(subject[1] or output.command)
+    output.of_tasks |= any(row.cgroup for row in run.rows)
     return output
 
 
