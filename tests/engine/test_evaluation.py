@@ -177,6 +177,20 @@ def test_an_unknown_cpu_is_approximated_and_reads_no_raw_code():
     assert metrics["itlb_mpki"].value is None
 
 
+@pytest.mark.parametrize(
+    ("cpu", "code", "mpki"),
+    [
+        ("skylake", "r530e85", 2),
+        ("skylake", "r730e85", None),  # both threads of the core
+        ("zen4", "r430f85", 2),
+        ("power10", "r400fc", 2),
+        ("power10", "r500fc", None),
+    ],
+)
+def test_an_x86_code_may_carry_the_bits_that_the_kernel_drops(cpu, code, mpki):
+    assert metrics_of({code: 2, "instructions": 1000}, cpu)["itlb_mpki"].value == mpki
+
+
 def test_core_types_are_never_mixed():
     counts = {"cpu_core/icache_tag.stalls/": 5, "cpu_atom/cycles/": 100, "cycles": 300}
     assert all(metric.value is None for metric in metrics_of(counts, "alderlake").values())

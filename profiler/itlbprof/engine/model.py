@@ -10,6 +10,10 @@ from itlbprof.engine.formula import Formula
 GENERIC = "generic"
 ELAPSED = "elapsed_s"  # the one name in a formula that is not an event
 
+_X86_VENDORS = ("GenuineIntel", "AuthenticAMD")
+# User, kernel, interrupt and enable. libpfm4 prints codes with them, and the kernel drops them.
+_X86_CONTROL_BITS = 0x530000
+
 
 @dataclass(frozen=True)
 class Recipe:
@@ -81,6 +85,11 @@ class Core:
     def has_table(self) -> bool:
         return self.name != GENERIC
 
+    @property
+    def vendor(self) -> str:
+        """The kind of id that its CPUs have."""
+        return self.ids[0].partition("-")[0] if self.ids else ""
+
     def tlbs_for(self, level: int, page_size: int) -> list[Tlb]:
         return [
             tlb
@@ -128,6 +137,9 @@ class Core:
 
     def role_of(self, event: EventName) -> str:
         """Empty unless this is one of the table's events, by name or by code."""
+        if event.code and self.vendor in _X86_VENDORS:
+            config, config1 = event.code
+            return self._roles.get((config & ~_X86_CONTROL_BITS, config1), "")
         return self._roles.get(event.code or event.key, "")
 
     def generic_role_of(self, event: EventName) -> str:
