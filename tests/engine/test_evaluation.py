@@ -198,6 +198,26 @@ def test_core_types_are_never_mixed():
     assert (unmarked.evidence, "no core type" in unmarked.reason) == ("approximated", True)
 
 
+def test_cycles_of_no_core_type_make_a_ratio_approximate():
+    stalls = metrics_of({"cpu_core/icache_tag.stalls/": 5, "cycles": 100})["itlb_stalls[cpu_core]"]
+    assert (stalls.value, stalls.evidence) == (5, "approximated")
+    assert stalls.reason.startswith("cycles names no core type")
+
+
+def test_an_event_that_one_core_type_has_need_not_name_it():
+    counts = {"cpu_core/cycles/": 100, "cpu_atom/cycles/": 200}
+    metrics = metrics_of(counts | {"icache_tag.stalls": 5, "topdown_fe_bound.itlb": 20})
+    found = [metrics[f"itlb_stalls[{pmu}]"] for pmu in ("cpu_core", "cpu_atom")]
+    assert [(each.value, each.evidence) for each in found] == [(5, "counted"), (2, "counted")]
+
+
+def test_an_e_cores_generic_misses_are_not_taken_for_walks():
+    counts = {"cpu_atom/iTLB-load-misses/": 35, "cpu_atom/instructions/": 1000}
+    walks = metrics_of(counts)["itlb_mpki[cpu_atom]"]
+    assert (walks.value, "--cpu" in walks.reason) == (None, True)
+    assert metrics_of(counts, "alderlake")["itlb_l1_mpki[cpu_atom]"].value == 35
+
+
 def test_a_core_type_that_the_target_never_used_is_not_a_failure():
     counts = [Count("cpu_core.icache_tag.stalls", 5), Count("cpu_core.cycles", 100)]
     idle = ("cpu_atom.topdown_fe_bound.itlb", "cpu_atom.cycles")

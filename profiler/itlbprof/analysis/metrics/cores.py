@@ -1,6 +1,6 @@
 """Splits a run's counts by core type, and finds the tables that could describe each."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from itlbprof.analysis.metrics.inputs import Inputs, Source, read_sources
@@ -29,11 +29,20 @@ def _core_pmus(sources: Sequence[Source], machine: Machine) -> list[str]:
     return hybrid or (others if len(others) > 1 or len(machine.pmus or ()) > 1 else [])
 
 
-def _sources_of(pmu: str, pmus: Sequence[str], sources: Sequence[Source]) -> list[Source]:
+def _only_on(pmu: str, source: Source) -> bool:
+    owners = {core.pmu for core in all_cores().values() if source.name.key in core.current_names}
+    return owners.intersection(HYBRID_PMUS) == {pmu}
+
+
+def _sources_of(pmu: str, pmus: Sequence[str], sources: Sequence[Source]) -> Iterator[Source]:
     """A count that names no core type, beside others that do, may be the sum of both."""
-    if len(pmus) < 2:
-        return list(sources)
-    return [each for each in sources if each.name.pmu == pmu or not each.name.on_core]
+    alone = len(pmus) < 2
+    for each in sources:
+        fits = each.name.pmu == pmu or not each.name.on_core or (alone and pmu not in HYBRID_PMUS)
+        if fits or (not each.name.pmu and _only_on(pmu, each)):
+            yield each
+        elif alone:
+            yield replace(each, proxy=f"{each.count.event} names no core type, and may be a mix")
 
 
 def tables_for_pmu(pmu: str, sources: Sequence[Source]) -> list[Core]:
@@ -52,7 +61,8 @@ def _with_agreed_generics(cores: Sequence[Core]) -> list[Core]:
     if not disputed:
         return list(cores)
     generic = {role: each for role, each in cores[0].generic.items() if each.name not in disputed}
-    fallback = all_cores()[GENERIC].generic
+    # The fallback's guess is that of most x86 cores, and wrong on the commonest E-cores.
+    fallback = {} if cores[0].pmu in HYBRID_PMUS else all_cores()[GENERIC].generic
     generic |= {role: each for role, each in fallback.items() if each.name in disputed}
     return [replace(core, generic=generic) for core in cores]
 
@@ -97,5 +107,5 @@ def split_by_core(run: Run) -> list[CoreCounts]:
     known = bool(machine.cpu_name or machine.cpu_id) or machine.pmus is not None
     sources = read_sources(counts)
     pmus = _core_pmus(sources, machine)
-    parts = [(pmu, _sources_of(pmu, pmus, sources)) for pmu in pmus or [""]]
+    parts = [(pmu, list(_sources_of(pmu, pmus, sources))) for pmu in pmus or [""]]
     return [_of_known_cpu(*part, machine) if known else _of_unknown_cpu(*part) for part in parts]
