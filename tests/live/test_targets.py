@@ -46,6 +46,26 @@ def test_children_that_already_run_are_measured(tmp_path):
     assert "idle_target" in warning_codes(alone)
 
 
+def test_a_parent_whose_children_come_and_go_is_measured():
+    churn = "while :; do for i in 1 2 3 4; do sleep 0.001 & done; wait; done"
+    with running("sh", "-c", churn) as parent:
+        document = tool_json("-p", parent.pid, "-t", 0.5, "-r")
+    assert cpu_ms(document) > 0
+    assert document["profiles"][0]["samples"] > 0
+
+
+def test_a_child_born_while_perf_attaches_is_named_as_a_doubt(tmp_path):
+    os.mkfifo(go := tmp_path / "go")
+    os.mkfifo(born := tmp_path / "born")
+    (slow := tmp_path / "perf").write_text(
+        f'#!/bin/sh\ncase "$2" in --control*) echo > {go}; read x < {born};; esac\nexec perf "$@"\n'
+    )
+    slow.chmod(0o755)
+    with running("sh", "-c", f"read go < {go}; ({SPIN}) & echo > {born}; wait") as parent:
+        document = tool_json("-p", parent.pid, "-t", 0.1, *FAULTS, env={"ITLBPROF_PERF": str(slow)})
+    assert "children_missed" in warning_codes(document)
+
+
 def test_several_pids_as_pgrep_prints_them(busy, tmp_path):
     with running("sh", "-c", SPIN) as other:
         tool("-p", f"{busy.pid}\n{other.pid},", "-t", 0.4, "-r", "-o", tmp_path / "run")

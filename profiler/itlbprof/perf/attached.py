@@ -26,7 +26,13 @@ log = logging.getLogger(__name__)
 _PATIENCE_S = 120  # attaching to thousands of threads takes a while
 _DROWSING_S = 5
 _SPARE_DESCRIPTORS = 64
-_CHATTER = ("Events enabled", "Events disabled", "[ perf record: Woken", "[ perf record: Captured")
+_CHATTER = (
+    "Events enabled",
+    "Events disabled",
+    "[ perf record: Woken",
+    "[ perf record: Captured",
+    "WARNING: Ignored open failure",  # one for each thread that has just ended
+)
 
 
 class AttachError(ItlbError):
@@ -42,7 +48,7 @@ class AttachError(ItlbError):
 
     @property
     def lost_its_target(self) -> bool:
-        """A listed process or thread ended before perf reached it: list again and retry."""
+        """A listed process or thread ended before perf reached it: try again."""
         return bool(re.search("No such process|finding threads|thread/CPU maps", self.complaint))
 
 
@@ -181,7 +187,7 @@ class AttachedPerf:
         return " ".join(complaint.split())[:400] or f"it exited with status {status}"
 
     def complaint(self) -> str:
-        text = os.pread(self._stderr, 1 << 16, 0).decode(errors="replace")
+        text = os.pread(self._stderr, 1 << 22, 0).decode(errors="replace")
         said = "\n".join(line for line in text.splitlines() if not line.startswith(_CHATTER))
         log.debug("perf %s said: %s", self.subcommand, said or "nothing")
         return said

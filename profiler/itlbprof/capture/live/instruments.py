@@ -1,6 +1,7 @@
 """`perf stat` and `perf record` side by side on one target, sharing one window."""
 
 import contextlib
+import time
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -14,9 +15,10 @@ from itlbprof.perf.attached import AttachError
 from itlbprof.run.notice import Notice
 from itlbprof.run.records import Run
 from itlbprof.system.permissions import may_inspect, our_privileges
+from itlbprof.system.processes import is_alive
 from itlbprof.wording import PROGRAM, plural
 
-_ATTEMPTS = 8
+_RETRYING_S = 20
 Attached = TypeVar("Attached")
 
 
@@ -28,6 +30,7 @@ class Instruments:
     ) -> None:
         self._scope = scope
         self._forbidden: set[int] = set()
+        self._latecomers: set[int] = set()
         self._warnings: list[Notice] = []
         self.recorder: Recorder | None = None
         self.counter: Counter | None = None
@@ -64,15 +67,20 @@ class Instruments:
         return [pid for pid in pids if pid not in self._forbidden]
 
     def _attach(self, start: Callable[[list[int]], Attached]) -> Attached:
-        attempts = 0
+        """perf also gives up if one has just exited. Newer ones would only lose the next race."""
+        patience = time.monotonic() + _RETRYING_S
+        pids = self._attachable()
         while True:
-            pids = self._attachable()
             try:
-                return start(pids)
+                attached = start(pids)
+                break
             except AttachError as error:
-                attempts += 1
-                if attempts == _ATTEMPTS or not error.lost_its_target:
+                if not error.lost_its_target or time.monotonic() > patience:
                     raise
+                pids = list(filter(is_alive, pids)) or self._attachable()
+        if self._scope.target.kind == "pids":
+            self._latecomers |= set(self._attachable()).difference(pids)
+        return attached
 
     def open_window(self) -> None:
         for perf in self._perfs:
@@ -99,6 +107,12 @@ class Instruments:
                 f"user went unmeasured. Use `sudo {PROGRAM} ...` to include them."
             )
             run.warnings.append(Notice("children_denied", text))
+        if lasting := sum(map(is_alive, self._latecomers)):
+            text = (
+                f"{plural(lasting, 'child process', 'child processes')} started while perf was "
+                "attaching, and may have gone unmeasured. Measure again, or use -G."
+            )
+            run.warnings.append(Notice("children_missed", text))
         if not all(perf.controlled for perf in self._perfs):
             text = "perf before 5.9 cannot be told when to start, so the window is approximate."
             run.warnings.append(Notice("window_approximate", text))
