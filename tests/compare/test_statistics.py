@@ -9,6 +9,7 @@ from itlbprof.analysis.statistics.ratios import runs_needed, share_confidence, s
 from itlbprof.capture.live.request import Request
 from itlbprof.lab.experiment.plan import Plan
 from tests.support import noise
+from tests.support.comparing import compared, timed_run
 from tests.support.noise import coverage, row_of
 
 TRIALS = 1000
@@ -80,6 +81,23 @@ def test_a_gain_of_eight_percent_is_found(design):
 @pytest.mark.parametrize("kind", [noise.normal, noise.skewed, noise.autocorrelated])
 def test_files_without_dates_are_covered_too_unless_they_drift(kind):
     assert coverage(noise.undated_folders, kind, 1, TRIALS) >= 0.93
+
+
+@pytest.mark.parametrize("kind", [noise.drifting, noise.autocorrelated])
+@pytest.mark.parametrize("runs", [3, 9, 20])
+def test_equal_folders_are_seldom_called_different_without_a_warning(runs, kind):
+    chance = random.Random(runs)
+    timings = (kind(chance, 2 * runs) for _ in range(300))
+    rows = [row_of(values[:runs], values[runs:]) for values in timings]
+    assert sum(bool(row.change) and not row.may_be_drift for row in rows) <= 0.07 * len(rows)
+
+
+@pytest.mark.parametrize(("step", "warned"), [(0, False), (0.01, True)])
+def test_a_verdict_that_a_drift_could_explain_says_so(step, warned):
+    before = [timed_run(1 - step * at + at % 2 / 1000) for at in range(6)]
+    after = [timed_run(run.elapsed_s - 0.06) for run in before]
+    comparison, codes = compared(before, after)
+    assert (comparison.verdict, "drift_not_ruled_out" in codes) == ("faster", warned)
 
 
 def test_several_variants_together_keep_the_rate_of_false_verdicts():

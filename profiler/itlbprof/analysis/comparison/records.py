@@ -49,6 +49,7 @@ class Row:
     ratio: float | None = None  # after over before
     ci: Bounds | None = None  # of the ratio
     method: Method = ""
+    drifting_ci: Bounds | None = None  # for "repeats": had they been made one side after the other
     requested: bool = False  # by name, so that --strict applies
     noise: float | None = None  # sd of the difference between two runs, as a share of `before`
     # Each run's value, or each interval's where a side is one run with a series.
@@ -68,6 +69,11 @@ class Row:
         if not self.better:
             return direction
         return "better" if direction == self.better else "worse"
+
+    @property
+    def may_be_drift(self) -> bool:
+        low, high = self.drifting_ci or (0, 0)
+        return bool(self.change) and low <= 1 <= high
 
 
 @dataclass(frozen=True)

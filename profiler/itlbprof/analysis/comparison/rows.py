@@ -97,6 +97,8 @@ def _add_interval(
         repeated = len(before.values) > 1 or len(after.values) > 1
         row.method = "series" if windows else "repeats" if repeated else "reported"
         row.ci = ratio_bounds(first, second, confidence)
+        if min(len(before.values), len(after.values)) >= FEWEST_IN_SERIES:
+            row.drifting_ci = series_ratio_bounds(before.values, after.values, confidence)
         if row.ratio and not windows:
             spreads = (
                 each.error * math.sqrt(each.freedom + 1) / each.mean for each in (first, second)

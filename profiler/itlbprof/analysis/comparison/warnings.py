@@ -4,7 +4,8 @@ import statistics
 from collections.abc import Callable, Iterator, Sequence
 
 from itlbprof.analysis.comparison.pages import page_size_changed
-from itlbprof.analysis.comparison.records import Arm, Comparison
+from itlbprof.analysis.comparison.records import Arm, Comparison, Row
+from itlbprof.analysis.comparison.speed import signed_change
 from itlbprof.analysis.figures import ELAPSED, times_its_work, window_s
 from itlbprof.analysis.report import Report
 from itlbprof.run.notice import Notice
@@ -105,6 +106,18 @@ def _pages(comparison: Comparison, runs: Sequence[Run]) -> Iterator[Notice]:
         )
 
 
+def _drift(row: Row) -> Iterator[Notice]:
+    """No test on the values can rule out a drift that is small beside their noise."""
+    if row.drifting_ci and row.may_be_drift:
+        low, high = map(signed_change, row.drifting_ci)
+        yield Notice(
+            "drift_not_ruled_out",
+            "The verdict takes the runs as independent. If one side ran after the other, a slow "
+            f"drift could explain it: allowing for one, the interval is {low} to {high}. "
+            "Alternate the runs and use --paired, or use `experiment`.",
+        )
+
+
 def _design(comparison: Comparison, runs: Sequence[Run]) -> Iterator[Notice]:
     row = comparison.deciding
     if not comparison.paired and not any(run.simulations for run in runs):
@@ -116,6 +129,7 @@ def _design(comparison: Comparison, runs: Sequence[Run]) -> Iterator[Notice]:
         )
     if row is None:
         return
+    yield from _drift(row)
     if row.name == ELAPSED and any(run.target.load for run in runs):
         yield Notice(
             "load_timed",
