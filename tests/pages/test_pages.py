@@ -206,6 +206,14 @@ def test_a_binary_is_judged_by_its_alignment(tmp_path):
         assert named(tool_json("pages", fixed), "fixed")["file_huge_bytes"] == 4 * MIB
 
 
+def test_a_loosely_aligned_pie_is_not_promised_the_huge_pages_in_the_cache(tmp_path, monkeypatch):
+    monkeypatch.setattr("itlbprof.system.huge_pages.cached_huge_bytes", lambda *_: 2 * MIB)
+    for flag, expected in (("-pie", 0), ("-no-pie", 2 * MIB)):
+        program = large_text.build(tmp_path, 1100, [flag], f"app{flag}")
+        [region] = survey_file(str(program)).pages.regions
+        assert region.huge_bytes == expected
+
+
 def test_a_static_program_is_not_told_to_preload(tmp_path):
     static = large_text.build(tmp_path, 1100, ["-static"])
     obstacles = named(tool_json("pages", static), "large_text")["obstacles"]

@@ -79,6 +79,8 @@ def _segment_region(path: str, elf: Elf, segment: Segment) -> CodeRegion:
                 elf.file.fileno(), offset + first - start, last - first
             )
     describe_file(region, elf)
+    if elf.interpreter and (region.load_alignment or huge) < huge:
+        region.file_huge_bytes = 0  # whatever is cached, this PIE may load where it cannot use it
     return region
 
 
