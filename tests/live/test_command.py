@@ -1,5 +1,6 @@
 import json
 import os
+import signal
 import subprocess
 
 import pytest
@@ -47,6 +48,14 @@ def test_a_command_outlasts_the_window_and_its_failure_still_shows(tmp_path):
     assert "finished" in done.stdout
     assert "status 4" in done.stderr
     assert read_run(tmp_path / "run").fixed_window
+
+
+def test_a_command_that_ends_before_its_work_says_so():
+    done = tool(*QUIET, "--", "sh", "-c", "sleep 100 >&- 2>&- & echo $!; sleep 0.5")
+    survivor = int(done.stdout.split()[0])
+    os.kill(survivor, signal.SIGKILL)
+    assert f"-p {survivor}`" in done.stdout
+    assert "short of the 50 s of -t" in tool(*QUIET, "-t", 50, "--", "true").stdout
 
 
 def test_the_whole_process_tree_is_sampled():

@@ -1,15 +1,18 @@
 """Warnings about how a live measurement went."""
 
+import math
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from itlbprof.capture.live.launch import HeldCommand
+from itlbprof.capture.live.request import Request
 from itlbprof.run.notice import Notice
 from itlbprof.run.records import Run
 from itlbprof.wording import PROGRAM, number, percent
 
 _IDLE_CPU_SHARE = 0.005
+_LISTED_PIDS = 8
 
 
 def _cpu_seconds(run: Run) -> float | None:
@@ -41,6 +44,21 @@ def doubts(run: Run, user_only: bool, command: HeldCommand | None) -> Iterator[N
             f"{number(elapsed_s)} s. Measure it under load, as in "
             f"`{PROGRAM} {_target_flag(run)} -e 'LOAD COMMAND'`, or find a busy one with `top`.",
         )
+
+
+def unfinished_work(request: Request, elapsed_s: float, left: Sequence[int]) -> Notice | None:
+    """For a window that ended with its command or load. `left` are the command's survivors."""
+    ended = f"The {'load' if request.load else 'command'} ended after {number(elapsed_s)} s"
+    if left:
+        return Notice(
+            "children_outlived",
+            f"{ended}, and so did the measurement, but processes that it started still run. "
+            f"Measure them with `{PROGRAM} -p {','.join(map(str, left[:_LISTED_PIDS]))}`.",
+        )
+    if request.seconds and elapsed_s < request.seconds < math.inf:
+        fix = "Run a longer load." if request.load else "If it started a daemon, use -p on that."
+        return Notice("ended_early", f"{ended}, short of the {request.seconds:g} s of -t. {fix}")
+    return None
 
 
 def _target_flag(run: Run) -> str:

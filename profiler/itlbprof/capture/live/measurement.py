@@ -9,7 +9,7 @@ from collections.abc import Callable
 from datetime import datetime, timezone
 
 from itlbprof import __version__
-from itlbprof.capture.live.doubts import doubts
+from itlbprof.capture.live.doubts import doubts, unfinished_work
 from itlbprof.capture.live.instruments import Instruments
 from itlbprof.capture.live.interrupts import Interrupts
 from itlbprof.capture.live.launch import HeldCommand
@@ -168,6 +168,9 @@ class _Measurement:
             self._instruments.close_window()
         finally:
             self._observer.closed()
+        if not (early_end or self._run.fixed_window):
+            left = self._scope.alive() if self._request.command else []
+            early_end = unfinished_work(self._request, self._run.elapsed_s, left)
         self._run.warnings += [early_end] if early_end else []
 
     def _part_with_command(self, command: HeldCommand) -> None:
