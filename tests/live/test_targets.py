@@ -80,7 +80,9 @@ def test_measuring_our_own_shell_leaves_us_out(tmp_path):
 
 def test_whole_system(busy, tmp_path):
     need_root()
-    tool("-a", "-t", 0.5, "-r", "-o", tmp_path / "run")
+    done = tool("-a", "-t", 0.5, "-r", "-I", 100, "-o", tmp_path / "run")
+    assert "itlb_stalls=" in done.stdout
+    assert "cpus=" not in done.stdout
     assert busy.pid in sampled_pids(tmp_path / "run")
 
 

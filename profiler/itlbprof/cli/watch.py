@@ -40,7 +40,8 @@ class Watch(Observer):
             if metric.requested or metric.value is not None
         ]
         for event, total in metrics.counters.items():
-            if event.startswith("task-clock") and run.elapsed_s:
+            # Over the whole system, this clock also runs on idle CPUs.
+            if event.startswith("task-clock") and run.elapsed_s and run.target.kind != "system":
                 cells.append(f"cpus={(total or 0) / 1000 / run.elapsed_s:.2f}")
         row = printable(f"{end_s:8.3f} s  " + "  ".join(cells))
         self._delivery.say(row)
