@@ -1,6 +1,7 @@
 """Writes a file whole or not at all."""
 
 import contextlib
+import errno
 import os
 import shutil
 import stat
@@ -11,14 +12,41 @@ from typing import BinaryIO
 from itlbprof.errors import ItlbError
 from itlbprof.wording import shell_line
 
+_DESCRIPTORS = ("/dev/stdout", "/dev/stderr", "/dev/fd/", "/proc/self/fd/")
+_SHARED_FOLDER = stat.S_ISVTX | stat.S_IWOTH
+_MOST_LINKS = 40
+
+
+def _followed(path: Path) -> Path:
+    """Where a link leads, unless someone else planted it in a folder such as /tmp.
+
+    That is the kernel's fs.protected_symlinks, which resolving a link by hand would evade.
+    """
+    for _ in range(_MOST_LINKS):
+        try:
+            link = path.lstat()
+        except FileNotFoundError:
+            return path
+        if not stat.S_ISLNK(link.st_mode):
+            return path
+        folder = path.parent.stat()
+        is_shared = folder.st_mode & _SHARED_FOLDER == _SHARED_FOLDER
+        if is_shared and link.st_uid not in (os.geteuid(), folder.st_uid):
+            raise ItlbError(
+                f"cannot write {path}: it is another user's link in a shared folder",
+                fix="choose another path",
+            )
+        path = path.parent / path.readlink()
+    raise OSError(errno.ELOOP, os.strerror(errno.ELOOP))
+
 
 def _is_stream(path: Path) -> bool:
-    """Devices and pipes are written in place: renaming over one would replace it."""
+    """Devices, pipes and open files are written in place: a rename would replace them."""
     try:
         mode = path.stat().st_mode
     except OSError:
         return False
-    return not (stat.S_ISREG(mode) or stat.S_ISDIR(mode))
+    return not (stat.S_ISREG(mode) or stat.S_ISDIR(mode)) or str(path).startswith(_DESCRIPTORS)
 
 
 def _create_beside(path: Path, mode: int = 0o600) -> tuple[int, Path]:
@@ -38,12 +66,13 @@ def _cannot_write(path: Path, error: OSError) -> ItlbError:
 
 def check_writable(path: Path) -> None:
     """Fail now, before any measuring, if `write_atomically` would be refused."""
-    if _is_stream(path):
-        return
     if os.path.isdir(path):
         raise ItlbError(f"cannot write {path}: it is a folder", "a file name")
     try:
-        descriptor, scratch = _create_beside(Path(os.path.realpath(path)))
+        final = _followed(path)
+        if _is_stream(path):
+            return
+        descriptor, scratch = _create_beside(final)
         try:
             os.write(descriptor, b"\0")  # a full disk still creates empty files
         finally:
@@ -55,29 +84,30 @@ def check_writable(path: Path) -> None:
 
 def write_atomically(path: Path, content: bytes, private: bool = False) -> None:
     """Replace `path` with `content`, or leave it as it was."""
-    with _replacing(path, 0o600 if private else 0o666) as file:
+    with _replacing(path, private) as file:
         file.write(content)
 
 
 def copy_atomically(source: Path, path: Path) -> None:
     """The copy is private, as perf's own recordings are."""
-    with _replacing(path, 0o600) as file, source.open("rb") as original:
+    with _replacing(path, private=True) as file, source.open("rb") as original:
         shutil.copyfileobj(original, file)
 
 
 @contextlib.contextmanager
-def _replacing(path: Path, mode: int) -> Iterator[BinaryIO]:
+def _replacing(path: Path, private: bool) -> Iterator[BinaryIO]:
     scratch = None
     try:
+        final = _followed(path)
         if _is_stream(path):
-            with path.open("wb") as file:
+            with path.open("ab") as file:
                 yield file
             return
-        final = Path(os.path.realpath(path))
-        descriptor, scratch = _create_beside(final, mode)
+        descriptor, scratch = _create_beside(final, 0o600 if private else 0o666)
         with open(descriptor, "wb") as file:
-            with contextlib.suppress(FileNotFoundError):
-                os.fchmod(descriptor, stat.S_IMODE(final.stat().st_mode))
+            if not private:
+                with contextlib.suppress(FileNotFoundError):
+                    os.fchmod(descriptor, final.stat().st_mode & 0o777)
             yield file
             file.flush()
             os.fsync(descriptor)

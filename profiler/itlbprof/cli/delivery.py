@@ -60,7 +60,9 @@ class Delivery:
         """No output may overwrite one of `inputs`. `kept` is one that the command writes itself."""
         options: dict[str, Any] = click.get_current_context().meta.get(SHARED, {})
         self.paths: dict[str, str] = {
-            name: options[name] for name in FORMAT_HELP if options.get(name)
+            name: "-" if options[name] == "/dev/stdout" else options[name]
+            for name in FORMAT_HELP
+            if options.get(name)
         }
         self.presentation = Presentation(
             options.get("title") or "", options.get("note") or "", bool(options.get("verbose"))
@@ -130,8 +132,10 @@ class Delivery:
             self._give_up_stdout(error)
 
     def write(self, name: str, result: Result) -> None:
-        render = import_module(f"itlbprof.outputs.{name}").render
-        self._write(name, render(result, self.presentation))
+        output = import_module(f"itlbprof.outputs.{name}")
+        self._write(name, output.render(result, self.presentation))
+        for doubt in output.doubts(result) if hasattr(output, "doubts") else ():
+            tell(f"Warning: {doubt}")
 
     def finish(self, result: Result, failure: ItlbError | None = None) -> None:
         """Write and print `result`, then exit: 1 on `failure` or a lost file, 3 at the gate."""
