@@ -226,6 +226,22 @@ def test_a_core_type_that_the_target_never_used_is_not_a_failure():
     assert (atom.reason, atom.requested) == ("the target never ran on this core type", False)
 
 
+@pytest.mark.parametrize(
+    ("rows", "value", "evidence", "note"),
+    [
+        ([[10, 100], [None, 900], [20, 200]], 10, "counted", "from the 2 of 3 intervals"),
+        ([[10, 100], [None, None], [20, 1100]], 2.5, "counted", ""),
+        ([[30, None], [None, 1200]], 2.5, "approximated", "its events were counted in different"),
+    ],
+)
+def test_a_ratio_divides_counts_of_the_same_intervals(rows, value, evidence, note):
+    counts = [Count("icache_64b.iftag_stall", 30), Count("cycles", 1200)]
+    counting = Counting(counts, [Interval(end, row) for end, row in enumerate(rows, 1)])
+    stalls = metrics_of(counts, "skylake", counting=counting)["itlb_stalls"]
+    assert (stalls.value, stalls.evidence, bool(stalls.reason)) == (value, evidence, bool(note))
+    assert stalls.reason.startswith(note)
+
+
 def test_privilege_scopes_are_summed_but_never_crossed():
     both = {"itlb_walk:u": 3, "itlb_walk:k": 1, "instructions:u": 1500, "instructions:k": 500}
     assert metrics_of(both)["itlb_mpki"].value == 2

@@ -8,7 +8,8 @@ from itlbprof.analysis.metrics import reasons
 from itlbprof.analysis.metrics.cores import CoreCounts, split_by_core, tables_for_pmu
 from itlbprof.analysis.metrics.doubts import count_doubts
 from itlbprof.analysis.metrics.inputs import Inputs
-from itlbprof.analysis.metrics.values import Input, Metric, compute, unavailable, with_series
+from itlbprof.analysis.metrics.intervals import with_series
+from itlbprof.analysis.metrics.values import Input, Metric, compute, unavailable
 from itlbprof.engine.catalogue import live_recipe
 from itlbprof.engine.definitions import ALL, DEFAULT_METRIC, definitions
 from itlbprof.engine.model import MetricDefinition

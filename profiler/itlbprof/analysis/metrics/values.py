@@ -133,21 +133,3 @@ def compute(metric: MetricDefinition, inputs: Inputs, part: CoreCounts, run: Run
         if result := _from_recipe(metric, recipe, inputs, part, run):
             return result
     return None
-
-
-def with_series(metric: Metric, run: Run) -> Metric:
-    if metric.recipe is None:
-        return metric
-    series: list[float | None] = []
-    start_s = 0.0
-    for interval in run.counting.intervals:
-        row = interval.values
-        parts = {
-            each.role: [row[at] if at < len(row) else None for at in each.positions]
-            for each in metric.inputs
-        }
-        values = {name: float(sum(filter(None, found))) for name, found in parts.items()}
-        values[ELAPSED], start_s = interval.end_s - start_s, interval.end_s
-        complete = not any(None in found for found in parts.values())
-        series.append(metric.recipe.formula.evaluate(values) if complete else None)
-    return replace(metric, series=series)

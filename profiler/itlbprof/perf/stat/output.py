@@ -138,7 +138,7 @@ def _doubts(runs: Sequence[PrintedRun], lines: Sequence[str], source: str) -> It
         yield Notice(
             "partial_interval",
             f"{source} begins or ends in the middle of an interval, so its totals cover unequal "
-            "times. Remove the incomplete interval for exact ratios.",
+            "times. Ratios of hardware events leave the incomplete interval out.",
         )
 
 
