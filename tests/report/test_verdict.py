@@ -53,6 +53,38 @@ def test_a_hybrid_cpu_is_judged_by_the_cores_that_did_the_work():
 
 
 @pytest.mark.parametrize(
+    ("base", "on_core", "on_atom", "outcome"),
+    [
+        ("cycles", "icache_tag.stalls", "topdown_fe_bound.itlb", "not_your_problem"),
+        ("instructions", "iTLB-load-misses", "iTLB-load-misses", "unlikely"),
+    ],
+)
+def test_counts_scaled_up_from_a_moment_on_a_core_type_do_not_decide(
+    base, on_core, on_atom, outcome
+):
+    builder = RunBuilder("GenuineIntel-6-97-2")
+    for pmu, event, value, share in (("core", on_core, 1e3, 0.99), ("atom", on_atom, 5e8, 0.01)):
+        builder.count(f"cpu_{pmu}/{base}/", 1e9, running_share=share)
+        builder.count(f"cpu_{pmu}/{event}/", value, running_share=share)
+    assert verdict_of(builder).outcome == outcome
+
+
+def test_a_verdict_from_a_proxy_for_walks_says_so():
+    report = analyse(RunBuilder().count("instructions", 1e9).count("iTLB-load-misses", 2e6).run)
+    doubt = report.worst("itlb_mpki").reason
+    assert doubt
+    assert f"About this figure: {doubt}." in report.verdict.reasons
+
+
+def test_a_bound_over_the_threshold_is_given_and_decides_nothing():
+    builder = RunBuilder().count("cycles", 1e9).count("stalled-cycles-frontend", 3e8)
+    builder.run.machine.cpu_name = "neoverse-v1"
+    verdict = verdict_of(builder)
+    assert (verdict.outcome, verdict.ceiling) == ("cannot_tell", None)
+    assert "at most 30.0% of cycles" in verdict.headline
+
+
+@pytest.mark.parametrize(
     ("walks", "outcome"), [(1e3, "unlikely"), (3e5, "cannot_tell"), (3e6, "likely")]
 )
 def test_walks_alone_never_give_a_certain_verdict(walks, outcome):

@@ -20,6 +20,7 @@ from itlbprof.run.records import Run
 from itlbprof.run.samples import Profile
 
 _IDLE = 0.995
+_MINOR_CORE_SHARE = 0.1
 _MOST_TELLING_FIRST = ("stall", "miss", "walk", "cycles", "time", "other")
 
 
@@ -48,6 +49,12 @@ class Findings:
         metrics = self.metrics.metrics
         return [each for each in metrics if each.name == metric_name and each.value is not None]
 
+    def worst(self, metric_name: str) -> Metric | None:
+        """The highest value among the core types that did a real part of the work."""
+        minor = _minor_cores(self.metrics.metrics)
+        busy = (each for each in self.values_of(metric_name) if each.pmu not in minor)
+        return max(busy, key=lambda each: each.value or 0, default=None)
+
     def reach_of(self, page_size: int) -> TlbReach | None:
         return next((each for each in self.reach if each.page_size == page_size), None)
 
@@ -56,6 +63,20 @@ class Findings:
         if self.profile and self.profile.meaning == "time" and self.profile.idle_share > _IDLE:
             return True
         return any(warning.code == "idle_target" for warning in self.run.warnings)
+
+
+def _minor_cores(metrics: list[Metric]) -> set[str]:
+    """By unscaled counts: perf scales each core type's up, as if the task had run only there."""
+    for role in ("cycles", "instructions"):
+        work = {
+            metric.pmu: each.value * (each.running_share or 1)
+            for metric in metrics
+            for each in metric.inputs
+            if each.role == role and metric.pmu
+        }
+        if len(work) > 1:
+            return {pmu for pmu in work if work[pmu] < _MINOR_CORE_SHARE * sum(work.values())}
+    return set()
 
 
 def _ranked(profiles: list[Profile]) -> list[int]:

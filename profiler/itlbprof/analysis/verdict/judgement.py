@@ -17,7 +17,6 @@ THRESHOLD_PERCENT = 5.0
 # and 0.23 with 6.5%.
 _FEW_WALKS_MPKI, _MANY_WALKS_MPKI = 0.03, 1.0
 _FEW_MISSES_MPKI = 1.0
-_MINOR_CORE_SHARE = 0.1
 _MOST_UNSEEN = 0.04  # with the 1% beyond the footprint, it stays within the threshold
 _IMPOSSIBLE = "The counts may be from different runs, or mean something else on this CPU."
 _LITTLE_TO_MOVE = 0.05
@@ -42,16 +41,8 @@ _TOO_FEW_SAMPLES = Judgement(
 )
 
 
-def _cycles(metric: Metric) -> float:
-    return sum(each.value or 0 for each in metric.inputs if each.role == "cycles")
-
-
-def _worst(findings: Findings, name: str) -> Metric | None:
-    """The highest value among the core types that did a real part of the work."""
-    metrics = findings.values_of(name)
-    least = _MINOR_CORE_SHARE * sum(map(_cycles, metrics))
-    busy = [each for each in metrics if _cycles(each) >= least]
-    return max(busy or metrics, key=lambda each: each.value or 0, default=None)
+def _about(metric: Metric) -> list[str]:
+    return [f"About this figure: {metric.reason}."] if metric.reason else []
 
 
 def _front_end_is_fine(findings: Findings, stalls: Metric) -> str:
@@ -66,7 +57,7 @@ def _front_end_is_fine(findings: Findings, stalls: Metric) -> str:
 
 
 def _by_stalls(findings: Findings) -> Judgement | None:
-    metric = _worst(findings, "itlb_stalls") or _worst(findings, "itlb_stall_estimate")
+    metric = findings.worst("itlb_stalls") or findings.worst("itlb_stall_estimate")
     if metric is None or metric.value is None:
         return None
     if metric.value >= 100:
@@ -90,30 +81,41 @@ def _by_stalls(findings: Findings) -> Judgement | None:
         f"{opening}: they take {'' if exact else 'about '}{metric.value:.{decimals}f}% of "
         f"cycles{where}, {'over' if high else 'within'} Intel's threshold of {threshold:g}%."
     )
-    reasons = [masked, metric.reason and f"About this figure: {metric.reason}."]
+    reasons = [masked, *_about(metric)]
     share = metric.value / 100
     return Judgement(outcome, headline, metric.evidence, list(filter(None, reasons)), share, high)
 
 
 def _by_bound(findings: Findings) -> Judgement | None:
-    bound = _worst(findings, "itlb_stall_bound")
+    bound = findings.worst("itlb_stall_bound")
     if bound is None or (bound.value or 0) > THRESHOLD_PERCENT:
         return None
     headline = (
         f"iTLB stalls are not your problem: they take at most {bound.value:.1f}% of cycles, "
         f"within Intel's threshold of {THRESHOLD_PERCENT:g}%."
     )
-    reasons = [f"About this figure: {bound.reason}."]
-    return Judgement("not_your_problem", headline, "approximated", reasons)
+    return Judgement("not_your_problem", headline, "approximated", _about(bound))
+
+
+def _by_loose_bound(findings: Findings) -> Judgement | None:
+    bound = findings.worst("itlb_stall_bound")
+    if bound is None or (bound.value or 0) >= 100:
+        return None
+    headline = (
+        f"Cannot tell: iTLB stalls take at most {bound.value:.1f}% of cycles, but may take far "
+        f"less. Intel's threshold is {THRESHOLD_PERCENT:g}%."
+    )
+    return Judgement("cannot_tell", headline, "approximated", _about(bound), worth_trying=True)
 
 
 def _by_walks(findings: Findings) -> Judgement | None:
-    walks = _worst(findings, "itlb_mpki")
+    walks = findings.worst("itlb_mpki")
     if walks is None or walks.value is None:
         return None
     rate = f"code needs {number(walks.value, 2)} page walks per 1000 instructions"
     scale = ["For scale: in Intel's study, 0.03 went with 0.9% of cycles stalled, 0.23 with 6.5%."]
-    misses = _worst(findings, "itlb_l1_mpki")
+    scale += _about(walks)
+    misses = findings.worst("itlb_l1_mpki")
     if walks.value >= _MANY_WALKS_MPKI:
         headline = f"iTLB stalls are probably a problem here: {rate}."
         return Judgement("likely", headline, "approximated", scale, worth_trying=True)
@@ -179,7 +181,7 @@ def _by_simulation(findings: Findings) -> Judgement | None:
 def judge(findings: Findings) -> Judgement:
     if findings.was_idle:
         return Judgement("cannot_tell", "Cannot tell: the target was idle.", "unavailable")
-    for basis in (_by_stalls, _by_bound, _by_simulation, _by_walks, _by_footprint):
+    for basis in (_by_stalls, _by_bound, _by_simulation, _by_walks, _by_footprint, _by_loose_bound):
         if judgement := basis(findings):
             return judgement
     headline = "Cannot tell: this run has no measure of iTLB stalls."
