@@ -97,6 +97,14 @@ def test_a_paste_has_the_same_samples(paste):
     assert imported(paste).samples == imported(AWKWARD).samples
 
 
+@pytest.mark.parametrize("indent", ["\t    ", "            ", ""])
+def test_chains_under_heads_without_times_survive_a_paste(indent):
+    chain = f"{indent}7f00000a1000 leaf (/opt/app)\n{indent}7f00000a2000 main (/opt/app)\n\n"
+    run = imported(f"app 70 cycles: \n{chain}swapper 0 [001] cycles: \n{chain}")
+    assert stacks(run) == [[("leaf", "app"), ("main", "app")]] * 2
+    assert run.samples.profiles[0].event == "cycles"
+
+
 def test_files_at_the_same_offset_are_on_different_pages():
     text = "".join(f"a 1 1.00000{n}: 1 cycles:\n\t1000 f (/lib/{n}.so)\n\n" for n in range(3))
     assert analyse(imported(text)).footprint.coverages[0].touched == 3

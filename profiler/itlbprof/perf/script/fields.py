@@ -37,6 +37,12 @@ class Head(NamedTuple):
     event: str
     location: str  # the text from the sampled address on; empty before a call chain
 
+    @property
+    def is_evident(self) -> bool:
+        """A word that ends in a colon proves little, unless an address or a task goes with it."""
+        has_task = self.thread.pid != 0 or self.thread.name.startswith("swapper")
+        return self.time_ns is not None or bool(self.event and (self.location or has_task))
+
 
 class Frame(NamedTuple):
     address: int

@@ -56,7 +56,7 @@ class ScriptReader:
 
     def _is_real(self, sample: PrintedSample) -> bool:
         if self._heads_are_evident:
-            return _is_evident(sample.head)
+            return sample.head.is_evident
         return bool(sample.chain or sample.head.location)
 
     def _after(self, sample: PrintedSample | None, line: str, number: int) -> PrintedSample | None:
@@ -71,7 +71,7 @@ class ScriptReader:
             self.lost += sum(map(int, _LOST.findall(line)))
             return None
         head = None if "\t" in line[:2] else read_head(line)
-        if head and _is_evident(head):
+        if head and head.is_evident:
             self._heads_are_evident = True
             return PrintedSample(head)
         if head and not self._heads_are_evident and (head.location or line[0] != " " or not sample):
@@ -97,7 +97,3 @@ class ScriptReader:
             self.first_unread = self.first_unread or number
             return None
         return sample
-
-
-def _is_evident(head: Head) -> bool:
-    return head.time_ns is not None or bool(head.event and head.location)
