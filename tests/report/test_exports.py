@@ -86,12 +86,17 @@ def test_flamescope_gets_as_many_samples_resampled_by_period():
     assert (leaves.count("light"), leaves.count("heavy")) == (100, 900)
 
 
-def test_flamescope_refuses_what_it_could_not_open():
-    with pytest.raises(ItlbError, match="two samples"):
-        rendered(flamescope, RunBuilder().sample())
+@pytest.mark.parametrize("count", [0, 1, 2])
+def test_flamescope_with_too_few_samples_is_a_warning(count, tmp_path):
+    builder = RunBuilder().sample(times=count) if count else RunBuilder().stalls(1)
+    (tmp_path / "run").write_bytes(encode_run(builder.run))
+    done = tool("report", tmp_path / "run", "--flamescope", tmp_path / "out")
+    assert done.returncode == 0
+    assert ("FlameScope needs two" in done.stderr) == (count < 2)
+    assert gzip.decompress((tmp_path / "out").read_bytes()).count(b":\n\t") == count
 
 
-@pytest.mark.parametrize("output", [flamescope, folded, pprof, order_file])
+@pytest.mark.parametrize("output", [folded, pprof, order_file])
 def test_a_run_without_samples_says_how_to_get_some(output):
     with pytest.raises(ItlbError, match="measure with -r"):
         rendered(output, RunBuilder().stalls(1))

@@ -3,17 +3,19 @@
 import gzip
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache
 
 from itlbprof.analysis.profile.stacks import evenly_weighted, frame_name
+from itlbprof.analysis.report import Report
 from itlbprof.errors import ItlbError
 from itlbprof.outputs.document import Presentation
 from itlbprof.outputs.sampled import leading_samples
 from itlbprof.outputs.views import Result
 from itlbprof.run.samples import CodeObject, Profile, Samples, Thread
-from itlbprof.wording import PROGRAM, printable
+from itlbprof.wording import PROGRAM, plural, printable
 
+_FLAG = "--flamescope"
 _MICROSECONDS = 1_000_000
 # FlameScope ends a symbol at its first plus sign, and a task's name at its first digit.
 _FULL_WIDTH_PLUS = "\uff0b"
@@ -65,19 +67,40 @@ def _sample_texts(profile: Profile, samples: Samples) -> Iterator[str]:
         yield f"{task} {seconds}: {event}:\n\t{address:x} {frames}\n"
 
 
-def render(result: Result, presentation: Presentation) -> bytes:
-    profile, samples = leading_samples(result, "--flamescope")
-    if len(profile.times_ns) < 2 or not profile.times_ns[-1]:
+def doubts(result: Result) -> list[str]:
+    """A target that was idle or brief is no failure: the file holds what there is."""
+    times = () if _is_unsampled(result) else leading_samples(result, _FLAG)[0].times_ns
+    if len(times) >= 2:
+        return []
+    return [
+        f"{_FLAG} wrote {plural(len(times), 'sample')}, and FlameScope needs two. "
+        "Record a busy target (-r) for longer."
+    ]
+
+
+def _is_unsampled(result: Result) -> bool:
+    return isinstance(result, Report) and result.leading is None
+
+
+def _body(result: Result) -> Iterable[str]:
+    if _is_unsampled(result):
+        return ()
+    profile, samples = leading_samples(result, _FLAG)
+    if not profile.times_ns[-1]:
         raise ItlbError(
-            "--flamescope has nothing that FlameScope could open",
-            "at least two samples, with their times",
-            "record for longer, or use --folded",
+            f"{_FLAG} has nothing that FlameScope could open",
+            "samples with their times",
+            "record with `perf record -T`, or use --folded",
         )
+    return _sample_texts(profile, samples)
+
+
+def render(result: Result, presentation: Presentation) -> bytes:
     content = io.BytesIO()
     with (
         gzip.GzipFile(fileobj=content, mode="wb", compresslevel=2, mtime=0) as packed,
         io.TextIOWrapper(packed, "utf-8") as text,
     ):
         text.write(f"# Written by {PROGRAM} for FlameScope. Every sample weighs the same.\n")
-        text.writelines(_sample_texts(profile, samples))
+        text.writelines(_body(result))
     return content.getvalue()
