@@ -100,6 +100,11 @@ def test_names_take_any_letter_case_and_suggest_the_nearest():
     assert check_metric_names(names) == ["itlb_stalls", "l1_code_read_MPI"]
     assert check_cpu_name("Sapphire Rapids") == "sapphirerapids"
     assert check_cpu_name("graviton3") == "neoverse-v1"
+    assert list(map(check_cpu_name, ("Genoa", "amdzen3", "icelakex"))) == [
+        "zen4",
+        "zen3",
+        "icelake-sp",
+    ]
     with pytest.raises(UsageError, match=r"did you mean itlb_stalls\?"):
         check_metric_names(["itlb_stall"])
     with pytest.raises(UsageError, match=r"did you mean skylake\?"):

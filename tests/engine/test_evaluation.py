@@ -191,6 +191,20 @@ def test_an_x86_code_may_carry_the_bits_that_the_kernel_drops(cpu, code, mpki):
     assert metrics_of({code: 2, "instructions": 1000}, cpu)["itlb_mpki"].value == mpki
 
 
+@pytest.mark.parametrize(("cpu", "wrong"), [("zen4", True), ("haswell", False), ("", False)])
+def test_another_vendors_events_show_that_the_cpu_is_wrong(cpu, wrong):
+    assert ("cpu_mismatch" in codes(report_of(GHOST, cpu))) == wrong
+
+
+def test_walks_by_page_size_stand_in_for_their_total():
+    sizes = {"if4k": 20, "if2m": 1, "coalesced_4k": 4}
+    amd = {f"bp_l1_tlb_miss_l2_tlb_miss.{size}": count for size, count in sizes.items()}
+    intel = {"itlb_misses.walk_completed_4k": 20, "itlb_misses.walk_completed_2m_4m": 5}
+    for counts in (amd, intel):
+        walks = metrics_of(counts | {"instructions": 1000})["itlb_mpki"]
+        assert (walks.value, walks.evidence) == (25, "approximated")
+
+
 def test_core_types_are_never_mixed():
     counts = {"cpu_core/icache_tag.stalls/": 5, "cpu_atom/cycles/": 100, "cycles": 300}
     assert all(metric.value is None for metric in metrics_of(counts, "alderlake").values())

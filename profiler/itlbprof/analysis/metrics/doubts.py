@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from itlbprof.analysis.metrics.cores import CoreCounts
 from itlbprof.engine.definitions import definitions
+from itlbprof.engine.tables import all_cores
 from itlbprof.run.counts import Count
 from itlbprof.run.notice import Notice
 from itlbprof.run.records import Run
@@ -48,5 +49,27 @@ def _zeros_in_guest(run: Run, parts: Sequence[CoreCounts]) -> Iterator[Notice]:
         )
 
 
+def _wrong_cpu(run: Run, part: CoreCounts) -> Iterator[Notice]:
+    """Only another vendor's names prove it, since no table lists all of its CPU's events."""
+    core = part.readings[0].core
+    if not (run.machine.cpu_name and core.has_table):
+        return
+    tables = [each for each in all_cores().values() if each.has_table]
+    for source in part.sources:
+        vendors = {each.vendor for each in tables if source.name.key in each.current_names}
+        if vendors and core.vendor not in vendors and not source.name.is_generic:
+            yield Notice(
+                "cpu_mismatch",
+                f"{source.count.event} is another vendor's event, so the counts are not from "
+                f"{run.machine.cpu_name}. Correct --cpu, or leave it out.",
+            )
+            return
+
+
 def count_doubts(run: Run, parts: Sequence[CoreCounts], used: Sequence[Count]) -> list[Notice]:
-    return [*_multiplexing(used, len(parts) > 1), *_noise(used), *_zeros_in_guest(run, parts)]
+    return [
+        *_wrong_cpu(run, parts[0]),
+        *_multiplexing(used, len(parts) > 1),
+        *_noise(used),
+        *_zeros_in_guest(run, parts),
+    ]
