@@ -231,3 +231,12 @@ def test_folders_of_repeats_in_every_format(tmp_path):
 )
 def test_options_that_cannot_be_meant(option):
     assert option.partition("=")[0] in tool("compare", "a", "b", option, status=2).stderr
+
+
+def test_wall_time_does_not_stand_in_for_a_score_of_zero():
+    before, after = ([timed_run(seconds) for _ in range(3)] for seconds in (2, 1))
+    for run in before + after:
+        run.scores = [0.0]
+    comparison, _ = compared(before, after)
+    assert comparison.verdict == "inconclusive"
+    assert "score is 0" in comparison.speed_statement

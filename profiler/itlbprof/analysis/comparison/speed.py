@@ -43,8 +43,14 @@ def _measures_of_speed(runs: Sequence[Run]) -> list[str]:
     return [SCORE, TRANSACTION_RATE, ELAPSED]
 
 
+def _score_starts_at_zero(rows: Sequence[Row]) -> bool:
+    return any(row.name == SCORE and row.before == 0 for row in rows)
+
+
 def deciding_row(rows: Sequence[Row], runs: Sequence[Run]) -> Row | None:
     """Chosen by what was measured, never by how it came out."""
+    if _score_starts_at_zero(rows):
+        return None
     known = {row.name: row for row in rows if row.group == "speed" and row.ratio is not None}
     usable = [known[name] for name in _measures_of_speed(runs) if name in known]
     if usable and usable[0].name == SCORE:
@@ -63,7 +69,9 @@ def _basis(comparison: Comparison, row: Row) -> str:
     return f"over {first:,} and {second:,} {'values in two windows' if is_windows else 'runs'}"
 
 
-def _without_a_measure(runs: Sequence[Run]) -> str:
+def _without_a_measure(rows: Sequence[Row], runs: Sequence[Run]) -> str:
+    if _score_starts_at_zero(rows):
+        return "the baseline's score is 0, so there is no ratio. Check the load and --score."
     if any(run.simulations for run in runs):
         return "a simulation counts misses and takes no times. `experiment` measures the speed."
     return (
@@ -102,7 +110,7 @@ def _what_is_ruled_out(comparison: Comparison, row: Row) -> str:
 def judge_speed(comparison: Comparison, runs: Sequence[Run]) -> None:
     row = comparison.deciding = deciding_row(comparison.rows, runs)
     if row is None:
-        comparison.speed_statement = f"Inconclusive: {_without_a_measure(runs)}"
+        comparison.speed_statement = f"Inconclusive: {_without_a_measure(comparison.rows, runs)}"
         return
     comparison.verdict = _VERDICT_OF_CHANGE.get(row.change, "inconclusive")
     subject = _SUBJECTS.get(row.name) or f"the score ({row.better} is better)"
