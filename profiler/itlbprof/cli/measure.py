@@ -43,6 +43,12 @@ def _seconds(
     return given
 
 
+def _cgroup(_context: click.Context, _option: click.Parameter, given: str | None) -> str:
+    if given == "":
+        raise click.BadParameter("it is empty")
+    return given or ""
+
+
 def _size(_context: click.Context, _option: click.Parameter, given: str) -> int:
     match = re.fullmatch(r"([1-9]\d{0,15}) ?([KMG]?)(?:I?B)?", given.upper())
     if not match:
@@ -67,7 +73,7 @@ def _size(_context: click.Context, _option: click.Parameter, given: str) -> int:
 )
 @click.option("--no-children", is_flag=True, help="Leave out descendants that already run.")
 @click.option("-a", "--all-cpus", is_flag=True, help="Measure the whole system.")
-@click.option("-G", "--cgroup", metavar="CGROUP", default="", help="Measure a cgroup.")
+@click.option("-G", "--cgroup", metavar="CGROUP", callback=_cgroup, help="Measure a cgroup.")
 @click.option(
     "-e",
     "--exec",
@@ -117,7 +123,9 @@ def _size(_context: click.Context, _option: click.Parameter, given: str) -> int:
     callback=_size,
     help="Stop sampling at this size. Default: 1G.",
 )
-@click.option("--keep-perf-data", metavar="FILE", type=click.Path(), help="Keep perf's recording.")
+@click.option(
+    "--keep-perf-data", metavar="FILE", type=options.OutputFile(), help="Keep perf's recording."
+)
 @click.option("--jvm-perfmap", is_flag=True, help="Ask JVMs for JIT names; pauses them briefly.")
 @options.symfs_option
 @click.option(

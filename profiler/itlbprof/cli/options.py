@@ -52,9 +52,22 @@ def _stacked(*options: Decorator) -> Decorator:
     return decorate
 
 
+class OutputFile(click.Path):
+    """An unset shell variable or a forgotten value must not cost a measurement."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if not value or value.endswith("/"):
+            self.fail(f"{value!r} is not a file name", param, ctx)
+        if value.startswith("-") and value != "-":
+            self.fail(
+                f"a file name must follow; for one called {value}, write ./{value}", param, ctx
+            )
+        return value
+
+
 def _format_option(name: str) -> Decorator:
     flags = ("-o", "--output") if name == "run" else ("--" + name.replace("_", "-"),)
-    return _shared(*flags, name, metavar="FILE", type=click.Path(), help=FORMAT_HELP[name])
+    return _shared(*flags, name, metavar="FILE", type=OutputFile(), help=FORMAT_HELP[name])
 
 
 def output_options(*formats: str, redact: bool = True) -> Decorator:
