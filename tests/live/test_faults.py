@@ -97,6 +97,15 @@ def test_a_closed_pipe_loses_no_file(busy, tmp_path):
     assert "</html>" in (tmp_path / "page").read_text()
 
 
+@pytest.mark.parametrize(("closed", "status"), [("<&- >&-", 1), ("2>&-", 0)])
+def test_closed_standard_streams_lose_no_file(closed, status, tmp_path):
+    command = ["sh", "-c", f'exec "$@" {closed}', "sh", *TOOL, "-r", "-o", "run", "--", "true"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == status
+    assert "Traceback" not in done.stderr
+    assert any(count.value for count in read_run(tmp_path / "run").counting.counts)
+
+
 def test_two_instances_at_once_leave_one_whole_file(busy, tmp_path):
     with measuring(busy.pid, tmp_path) as (first, _):
         tool("-p", busy.pid, "-t", 0.2, "-r", "-o", tmp_path / "run")

@@ -54,7 +54,17 @@ def _fail(error: ItlbError) -> NoReturn:
     sys.exit(error.exit_status)
 
 
+def _fill_closed_streams() -> None:
+    """Or our own pipes would take their numbers. A measured command still finds them closed."""
+    for number, name in enumerate(("stdin", "stdout", "stderr")):
+        if getattr(sys, name) is None:
+            # Output fails as it would have, since the descriptor is for reading.
+            descriptor = os.open(os.devnull, os.O_WRONLY if name == "stderr" else os.O_RDONLY)
+            setattr(sys, name, os.fdopen(descriptor, "w" if number else "r"))
+
+
 def main() -> None:
+    _fill_closed_streams()
     # Profiles are millions of acyclic tuples, which the collector would walk for nothing.
     gc.set_threshold(1_000_000)
     try:
