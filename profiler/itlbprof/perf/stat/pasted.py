@@ -12,6 +12,7 @@ _REPAIRS = {
     **dict.fromkeys(("<pre>", "</pre>", "<code>", "</code>", "<br>"), ""),
     **dict.fromkeys(("\u201c", "\u201d", "&quot;"), '"'),
     **dict(zip(map(chr, range(0xFF0C, 0xFF1A)), ",-./0123456789", strict=True)),  # full width
+    "^C": "",  # the terminal's echo of Ctrl-C, which perf's next line follows at once
     "\udc92": "'",
     "&lt;": "<",
     "&gt;": ">",
