@@ -109,6 +109,14 @@ def test_an_imported_clock_of_whole_cpus_is_not_busy_time(subject, cgroup, busy)
     assert survey_fleet([import_stat(text, "host")]).hosts[0].stake.busy_cpus == busy
 
 
+def test_a_core_type_that_hardly_ran_does_not_rank_its_host():
+    text = (
+        "1000 cpu_core/instructions/ (99.00%)\n2 cpu_core/itlb_misses.walk_completed/ (99.00%)\n"
+        "1000 cpu_atom/instructions/ (1.00%)\n50 cpu_atom/itlb_misses.walk_completed/ (1.00%)"
+    )
+    assert survey_fleet([import_stat(text, "host")]).hosts[0].stake.walk_mpki == 2
+
+
 def test_the_jit_code_of_several_processes_is_one_row():
     builder = RunBuilder().sample(times=2)
     for pid in (1, 2):

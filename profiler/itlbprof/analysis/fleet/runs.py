@@ -66,7 +66,7 @@ def summarise_run(report: Report) -> RunSummary:
         for name in dict.fromkeys(metric.name for metric in metrics)
     }
     requested = dict.fromkeys(metric.name for metric in metrics if metric.requested)
-    stake = _run_stake(report, figures.get("itlb_mpki"))
+    stake = _run_stake(report)
     figures |= report.simulation.figures if report.simulation else {}
     return RunSummary(
         source=run.target.source,
@@ -78,9 +78,10 @@ def summarise_run(report: Report) -> RunSummary:
     )
 
 
-def _run_stake(report: Report, walk_mpki: float | None) -> Stake:
+def _run_stake(report: Report) -> Stake:
     profile, verdict, busy_cpus = report.profile, report.verdict, _busy_cpus(report)
-    labels = [each.evidence for each in report.values_of("itlb_mpki")]
+    walks = report.worst("itlb_mpki")
+    labels = [walks.evidence] if walks else []
     labels += [verdict.evidence] if verdict.stall_share is not None else []
     movable_share = profile.movable_share if profile else None
     return Stake(
@@ -89,7 +90,7 @@ def _run_stake(report: Report, walk_mpki: float | None) -> Stake:
         movable_share=movable_share,
         hot_pages=report.footprint.coverages[0].pages[90] if report.footprint else None,
         stall_share=verdict.stall_share,
-        walk_mpki=walk_mpki,
+        walk_mpki=walks.value if walks else None,
         ceiling=verdict.ceiling,
         evidence=weakest(labels),
         busy_cpus=busy_cpus,
