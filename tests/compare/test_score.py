@@ -1,6 +1,8 @@
 import pytest
 
 from itlbprof.analysis.comparison.score import score_direction
+from itlbprof.capture.live.measurement import measure
+from itlbprof.capture.live.request import Request
 from itlbprof.capture.live.score import compile_score, find_scores
 from itlbprof.errors import InputError, UsageError
 from itlbprof.run.records import Run
@@ -31,11 +33,19 @@ def test_every_match_is_one_value(pattern, text, scores):
 
 
 @pytest.mark.parametrize(
-    "text", ["rate none", "rate 1 of 2", "rate 1.2.3", "rate -4", "rate 1e999"]
+    "text", ["rate none", "rate 1 of 2", "rate 1.2.3", "rate -4", "rate 1e999", "rate 1m30s"]
 )
 def test_a_match_that_is_not_one_number_is_refused(text):
     with pytest.raises(InputError, match="not one number"):
         find_scores(compile_score("rate (.*)"), text)
+
+
+@pytest.mark.parametrize(
+    ("value", "better"), [("5ms", "lower"), ("5k", "higher"), ("5/s", "higher")]
+)
+def test_a_unit_of_time_says_that_lower_is_better(value, better):
+    run = measure(Request(command=["echo", f"avg={value}"], score=r"avg=(\S+)", counting=False))
+    assert score_direction([run], None) == better
 
 
 def test_a_broken_pattern_is_a_usage_error():

@@ -38,4 +38,5 @@ class Run:
     trial: Trial | None = None  # its place in an experiment
     score_pattern: str = ""
     scores: list[float] = field(default_factory=list)  # each match of --score, in order
+    scores_are_times: bool = False  # by their unit; then they are in milliseconds
     warnings: list[Notice] = field(default_factory=list)

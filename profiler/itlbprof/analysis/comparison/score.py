@@ -20,7 +20,7 @@ def _names_a_latency(pattern: str) -> bool:
 
 
 def score_direction(runs: Sequence[Run], lower_is_better: bool | None) -> Better:
-    """As the user says, or said to the experiment; else as the words of the pattern suggest."""
+    """As the user says, or said to the experiment; else as the unit or the pattern suggests."""
     answers = [lower_is_better, *(run.trial.lower_is_better for run in runs if run.trial)]
-    answers.append(any(_names_a_latency(run.score_pattern) for run in runs))
+    answers.append(any(run.scores_are_times or _names_a_latency(run.score_pattern) for run in runs))
     return "lower" if next(answer for answer in answers if answer is not None) else "higher"

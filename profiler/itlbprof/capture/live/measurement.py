@@ -16,7 +16,7 @@ from itlbprof.capture.live.launch import HeldCommand
 from itlbprof.capture.live.preparation import Preparation, prepare
 from itlbprof.capture.live.request import Observer, Request
 from itlbprof.capture.live.scope import Scope
-from itlbprof.capture.live.score import compile_score, find_scores
+from itlbprof.capture.live.score import compile_score, find_scores, scores_are_times
 from itlbprof.capture.live.survey import Surveyor
 from itlbprof.capture.live.tap import OutputTap
 from itlbprof.errors import InputError
@@ -194,6 +194,7 @@ class _Measurement:
         except InputError as error:
             self._run.warnings.append(Notice("score_unreadable", f"{error.seen}. Try {error.fix}."))
             return
+        self._run.scores_are_times = scores_are_times(self._pattern, self._tap.text)
         if not self._run.scores:
             text = f"--score '{self._pattern.pattern}' matched nothing in the command's output."
             self._run.warnings.append(Notice("score_not_found", text))

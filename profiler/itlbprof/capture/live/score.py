@@ -12,7 +12,9 @@ _NUMBER = re.compile(r"(?<![\w.])(-?\.?\d(?:[\d.,']*\d)?(?:[eE][-+]?\d+)?) ?([^\
 _GROUPED = re.compile(r"-?[1-9]\d{0,2}(?:[,']\d{3})+(?:\.\d+)?")
 _DECIMAL_COMMA = re.compile(r"-?(?:\d+|[1-9]\d{0,2}(?:\.\d{3})+),\d+")
 # wrk and its kin change the unit with the value, as from 950us to 1.02ms. Times become ms.
-_SCALES = {"ns": 1e-6, "us": 1e-3, "µs": 1e-3, "ms": 1, "s": 1e3, "k": 1e3, "K": 1e3, "M": 1e6}
+_TIMES = {"ns": 1e-6, "us": 1e-3, "µs": 1e-3, "ms": 1, "s": 1e3}
+_SCALES = {**_TIMES, "k": 1e3, "K": 1e3, "M": 1e6}
+_HOURS_OR_MINUTES = re.compile(r"\d[hm]\d")  # 1m30s is two numbers
 
 
 def compile_score(regex: str) -> re.Pattern[str]:
@@ -34,9 +36,8 @@ def _value_of(digits: str) -> float:
     return float(digits)
 
 
-def _score_in(match: re.Match[str]) -> float:
-    text = match.groupdict().get("score") or next(filter(None, match.groups()), match.group())
-    numbers = _NUMBER.findall(text)
+def _score_in(text: str) -> float:
+    numbers = [] if _HOURS_OR_MINUTES.search(text) else _NUMBER.findall(text)
     try:
         [(digits, unit)] = numbers
         score = _value_of(digits) * _SCALES.get(unit, 1)
@@ -51,7 +52,21 @@ def _score_in(match: re.Match[str]) -> float:
     return score
 
 
-def find_scores(pattern: re.Pattern[str], text: str) -> list[float]:
-    """One value for each match: of the group named `score`, the first group, or the whole."""
+def _matched(pattern: re.Pattern[str], text: str) -> list[str]:
+    """For each match: the group named `score`, the first group, or the whole."""
     plain = _COLOUR.sub("", text).replace("\r\n", "\n").replace("\r", "\n")
-    return [_score_in(match) for match in pattern.finditer(plain) if match.group()]
+    return [
+        match.groupdict().get("score") or next(filter(None, match.groups()), match.group())
+        for match in pattern.finditer(plain)
+        if match.group()
+    ]
+
+
+def find_scores(pattern: re.Pattern[str], text: str) -> list[float]:
+    return list(map(_score_in, _matched(pattern, text)))
+
+
+def scores_are_times(pattern: re.Pattern[str], text: str) -> bool:
+    """Whether the numbers carry a unit of time."""
+    numbers = (number for each in _matched(pattern, text) for number in _NUMBER.findall(each))
+    return any(unit in _TIMES for _, unit in numbers)
