@@ -8,7 +8,16 @@ from pathlib import Path
 import pytest
 
 from itlbprof.system.processes import is_alive
-from tests.support.commands import TOOL, need, need_root, running, tool, tool_json, warning_codes
+from tests.support.commands import (
+    TOOL,
+    need,
+    need_root,
+    running,
+    tool,
+    tool_json,
+    wait_until,
+    warning_codes,
+)
 from tests.support.simulation import ONE_RUN, by_name, compile_c, simulate
 
 FAMILY = """
@@ -195,3 +204,14 @@ def test_valgrinds_settings_and_odd_paths_do_not_interfere(tmp_path):
     environment = {"TMPDIR": str(scratch), "VALGRIND_OPTS": "--collect-atstart=no"}
     document = simulate(*ONE_RUN, "--", "true", env=environment, cwd=tmp_path)
     assert document["simulations"][0]["instructions"] > 1000
+
+
+def test_the_simulators_folder_does_not_outlast_our_being_killed(family, tmp_path):
+    need("valgrind")
+    command = [*TOOL, "simulate", "--cpu=zen3", family, "endless"]
+    environment = {**os.environ, "TMPDIR": str(tmp_path)}
+    with running(*command, stdout=subprocess.PIPE, env=environment) as process:
+        assert process.stdout.readline() == b"ready\n"
+        assert any(tmp_path.iterdir())
+        process.kill()
+        wait_until(lambda: not any(tmp_path.iterdir()))

@@ -6,11 +6,13 @@ import logging
 import os
 import pwd
 import re
+import shutil
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
 from itlbprof.errors import ItlbError
+from itlbprof.lab.aftercare import if_we_are_killed
 from itlbprof.lab.simulate.callgrind_dump import Dump, read_dump
 from itlbprof.system.namespaces import Root
 
@@ -80,7 +82,7 @@ def dump_folder(owner: pwd.struct_passwd | None) -> Iterator[DumpFolder]:
             if owner:
                 os.chown(path, owner.pw_uid, -1)
                 path.parent.chmod(0o711)
-            with Root(path) as root:
+            with Root(path) as root, if_we_are_killed(lambda: shutil.rmtree(outer)):
                 yield DumpFolder(path, root)
     except OSError as error:
         seen = f"the simulator's temporary folder cannot be used: {error}"
