@@ -6,9 +6,11 @@ import shutil
 import pytest
 
 from itlbprof.capture.samples.recording import import_recording
+from itlbprof.symbols.binary import name_addresses
 from itlbprof.symbols.demangle import demangle_all
 from itlbprof.symbols.elf import open_elf
 from tests.support.binaries import LIBRARY, library, map_text, run, symbol_addresses
+from tests.support.commands import need
 from tests.support.perf_data import Recording, codes, leaves, stacks
 
 BASE = 0x7F00_0000_0000
@@ -109,6 +111,26 @@ def test_a_return_address_belongs_to_the_call_before_it(original, tmp_path):
     map_text(recording, 7, original, BASE)
     recording.sample(7, BASE + addresses["second"], [BASE + addresses["second"]])
     assert stacks(import_recording(recording.write(tmp_path))) == [["second", "hidden"]]
+
+
+def test_a_stripped_go_program_is_named_from_its_own_table(tmp_path):
+    program, source = tmp_path / "program", tmp_path / "main.go"
+    source.write_text("package main\nfunc main() { println(1) }\n")
+    run(need("go"), "build", "-o", program, source)
+    names = ["main.main", "runtime.mallocgc"]
+    addresses = [symbol_addresses(program)[name] + 1 for name in names]
+    run("strip", program)
+    with open_elf(program) as elf:
+        found = name_addresses(elf, [], [*addresses, 1, 2**40])
+        table = elf.section(".gopclntab")
+    assert {at: each.name for at, each in found.items()} == dict(zip(addresses, names, strict=True))
+    whole = program.read_bytes()
+    for at in (0, 8, 32, 64):
+        program.write_bytes(
+            whole[: table.offset + at] + b"\xff" * 8 + whole[table.offset + at + 8 :]
+        )
+        with open_elf(program) as elf:
+            assert name_addresses(elf, [], addresses) == {}
 
 
 def test_plt_stubs(original, tmp_path):

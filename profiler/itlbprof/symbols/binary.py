@@ -12,6 +12,7 @@ from itlbprof.symbols.elf_symbols import (
     symbol_tables,
     unwound_function_starts,
 )
+from itlbprof.symbols.go_table import go_symbols
 from itlbprof.symbols.plt import plt_symbols
 from itlbprof.symbols.spans import Symbol
 from itlbprof.system.namespaces import Root
@@ -30,6 +31,7 @@ def _lookups(elf: Elf, tables: list[SymbolTable]) -> Iterator[_Lookup]:
     for table in tables:
         yield partial(sized_symbols, table)
     yield partial(plt_symbols, elf)
+    yield partial(go_symbols, elf)
     # Only a table of all functions can tell where one without a size ends.
     for table in (each for each in tables if each.complete):
         others = [start for each in tables if each is not table for start in each.starts]
