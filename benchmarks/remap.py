@@ -1,5 +1,6 @@
 """What a remap gains and costs on the example, and what a survey of pages costs its target."""
 
+import json
 import os
 import statistics
 import subprocess
@@ -8,7 +9,7 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from benchmarks.harness import Figure, time_in_turn, time_ratio
+from benchmarks.harness import TOOL, Figure, time_command
 from itlbprof.capture.pages.survey import survey_pages
 from itlbprof.lab.remap.preload import RemapLog, preload_environment
 
@@ -57,11 +58,22 @@ def _startup_cost(program: Path, runs: int) -> Figure:
     return Figure("remap start-up, method thp", cost, "ms/MiB", f"{len(costs)} runs")
 
 
+def _experiment(program: Path, case: str, runs: int) -> Figure:
+    command: list[str | Path] = [TOOL, "experiment", f"--runs={runs}", "--json=-", "--", program]
+    output = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=True)
+    [comparison] = json.loads(output.stdout)["comparisons"]
+    row = next(row for row in comparison["rows"] if row["name"] == "elapsed_s")
+    verified = "verified" if comparison["pages_verified"] else "NOT verified"
+    low, high = row["ci"]
+    detail = f"{comparison['verdict']}, {verified}, 95% interval {low:.3f} to {high:.3f}"
+    return Figure(f"experiment on the example, {case}", row["ratio"], detail=detail, at_most=1)
+
+
 def figures(scratch: Path, quick: bool) -> Iterator[Figure]:
     runs, program = 3 if quick else 21, scratch / "large_text"
     subprocess.run([sys.executable, _BUILD, "-o", program], check=True, stdout=subprocess.DEVNULL)
-    variables = [f"{name}={value}" for name, value in preload_environment("thp").items()]
-    timings = time_in_turn({"huge": ["env", *variables, program], "small": ["env", program]}, runs)
-    yield time_ratio("example on huge / on small pages", timings["huge"], timings["small"])
+    yield _experiment(program, "as built", runs)
     yield _startup_cost(program, runs)
+    time_command([TOOL, "remap", "--method=collapse", "--yes", "--", program, "batch", "1"])
+    yield _experiment(program, "collapsed beforehand", runs)
     yield _survey_cost(runs)
