@@ -48,8 +48,10 @@ def split_off_debug(path, debug):
 def test_a_stripped_function_is_not_given_to_its_neighbour(copy, tmp_path):
     data = recorded(copy, tmp_path)
     assert named(data) == ALL
+    assert "stripped_binary" not in codes(import_recording(data))
     run("strip", copy)
     assert named(data) == ["first", None, "second"]
+    assert "stripped_binary" in codes(import_recording(data))
 
 
 def test_a_symbol_without_a_size_ends_where_the_next_function_begins(tmp_path):
@@ -104,6 +106,19 @@ def test_without_a_build_id_the_inode_must_match(copy, tmp_path):
     inode = copy.stat().st_ino
     assert named(recorded(copy, tmp_path, build_id="", inode=inode)) == ALL
     assert named(recorded(copy, tmp_path, build_id="", inode=inode + 1)) == [None] * 3
+
+
+def test_a_file_replaced_during_the_recording_does_not_get_its_successors_names(copy, tmp_path):
+    recording, first = Recording(), BASE + symbol_addresses(copy)["first"]
+    for pid, inode in ((7, copy.stat().st_ino + 1), (8, copy.stat().st_ino)):
+        map_text(recording, pid, copy, BASE, build_id="", inode=inode)
+        recording.sample(pid, first)
+    with open_elf(copy) as elf:
+        name = bytes(copy).ljust(256, b"\0")
+        recording.record(67, bytes(4) + bytes.fromhex(elf.build_id).ljust(24, b"\0") + name)
+    imported = import_recording(recording.write(tmp_path))
+    assert [name for _, name in leaves(imported)] == [None, "first"]
+    assert "build_id_mismatch" in codes(imported)
 
 
 def test_a_return_address_belongs_to_the_call_before_it(original, tmp_path):

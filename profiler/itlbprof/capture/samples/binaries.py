@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from itlbprof.capture.samples.sighting import Sighting
 from itlbprof.capture.samples.witness import Witness
 from itlbprof.errors import UsageError
 from itlbprof.perf.data.changes import Mapped
-from itlbprof.perf.data.header import Header
+from itlbprof.perf.data.reader import PerfData
 from itlbprof.symbols.debug_files import perf_cache_path
 from itlbprof.symbols.elf import Elf, Segment, as_elf, same_build
 from itlbprof.symbols.kernel import running_build_id, running_vdso
@@ -22,8 +23,13 @@ KERNEL = "[kernel.kallsyms]"
 
 
 class Binaries:
-    def __init__(self, header: Header, witness: Witness, symfs: Path | str | None, live: bool):
+    def __init__(self, data: PerfData, witness: Witness, symfs: Path | str | None, live: bool):
+        header = data.header
         self._header, self._witness, self.live = header, witness, live
+        self._inodes: dict[str, set[int]] = defaultdict(set)  # of the files mapped from each path
+        for _, change in data.changes:
+            if isinstance(change, Mapped) and change.entry.inode:
+                self._inodes[change.entry.path].add(change.entry.inode)
         try:
             self.symfs = Root(symfs) if symfs else None
         except OSError as error:
@@ -75,9 +81,23 @@ class Binaries:
             found = self._search(region, space)
             yield stack.enter_context(found) if found else held
 
+    def _namesakes(self, region: Mapped) -> set[int]:
+        """The other files mapped from its path: it was replaced, or is in several containers.
+
+        The header has one build id for a path, which may be that of any of them.
+        """
+        entry = region.entry
+        if region.build_id or not entry.inode:
+            return set()
+        return self._inodes[entry.path] - {entry.inode}
+
+    def _is_namesake(self, elf: Elf, region: Mapped) -> bool:
+        others = self._namesakes(region)
+        return bool(others) and os.fstat(elf.file.fileno()).st_ino in others
+
     def _held(self, region: Mapped) -> Elf | None:
         entry = region.entry
-        if build_id := self.build_id(region):
+        if (build_id := self.build_id(region)) and not self._namesakes(region):
             return self._witness.by_build_id.get(build_id.ljust(40, "0"))
         exact = self._witness.binaries.get((entry.file_path, entry.device, entry.inode))
         # Stacked filesystems show perf one device and /proc another.
@@ -86,6 +106,10 @@ class Binaries:
     def _search(self, region: Mapped, space: AddressSpace) -> Elf | None:
         build_id, path = self.build_id(region), region.entry.file_path
         for elf, by_choice in self._candidates(region, space):
+            if elf and not by_choice and self._is_namesake(elf, region):
+                self.rejected.add(path)
+                elf.close()
+                return None  # perf's cache would hold a copy of the same file
             if elf:
                 if (
                     same_build(build_id, elf.build_id)

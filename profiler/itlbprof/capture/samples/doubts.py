@@ -13,6 +13,7 @@ from itlbprof.run.samples import Samples
 from itlbprof.wording import percent, plural, printable
 
 _WORTH_TELLING = 0.01  # of all samples
+_MUCH_STRIPPED = 0.2  # most systems' libraries are, so a little is no news
 _MOST_LISTED = 5
 _RUNTIME_FLAGS = (
     (r"/libjvm\.so", "measure with --jvm-perfmap, or start the JVM with "
@@ -78,7 +79,6 @@ def naming_doubts(samples: Samples, names: Names) -> Iterator[Notice]:
         site: function.object
         for site, function in enumerate(map(samples.functions.__getitem__, samples.sites.functions))
         if function.name is None
-        and (function.object in names.absent or function.object in names.jit_spaces)
     }
     unnamed: Counter[int] = Counter()
     for profile in samples.profiles if owner_of else []:
@@ -87,6 +87,7 @@ def naming_doubts(samples: Samples, names: Names) -> Iterator[Notice]:
     shares = {owner: count / total for owner, count in unnamed.most_common()}
     yield from _unnamed_jit(shares, names)
     yield from _absent_files(shares, names)
+    yield from _stripped_files(shares, names)
 
 
 def _unnamed_jit(shares: dict[int, float], names: Names) -> Iterator[Notice]:
@@ -128,6 +129,19 @@ def _absent_files(shares: dict[int, float], names: Names) -> Iterator[Notice]:
             "no_kernel_symbols",
             "Kernel functions have no names. On the recorded machine, run as root or lower "
             "kernel.kptr_restrict; elsewhere, put its vmlinux or kallsyms in a --symfs folder.",
+        )
+
+
+def _stripped_files(shares: dict[int, float], names: Names) -> Iterator[Notice]:
+    found = [(names.objects.rows[each], shares[each]) for each in shares.keys() - names.absent]
+    files = {c: share for c, share in found if c.kind == "file" and c.path.startswith("/")}
+    if (share := sum(files.values())) >= _MUCH_STRIPPED:
+        heaviest = sorted(files, key=files.__getitem__, reverse=True)
+        yield Notice(
+            "stripped_binary",
+            f"{percent(share)} of the samples are in code without symbols, most of all in "
+            f"{printable(heaviest[0].path)}. To name it, install its debug symbols, or give an "
+            "unstripped copy to `report --symfs` with the perf.data.",
         )
 
 

@@ -72,7 +72,7 @@ def _add_samples(
     visits = replay.run()
     live = witness is not None
     witness = witness or _late_witness(stack.enter_context(Witness()), replay)
-    binaries = stack.enter_context(contextlib.closing(Binaries(data.header, witness, symfs, live)))
+    binaries = stack.enter_context(contextlib.closing(Binaries(data, witness, symfs, live)))
     monotonic = all(event.monotonic for event in data.header.events)
     placer, jit = Placer(binaries, monotonic), JitNames(binaries, monotonic)
     namer = Namer(binaries, jit, KernelNames(binaries, data.header), len(replay.places.addresses))

@@ -19,7 +19,10 @@ def add_unwound_callers(samples: Samples, path: Path, symfs: Path | str | None) 
         with unwound_script(path, symfs) as lines:
             unwound = import_script(lines, "the output of perf script").samples
     except ItlbError as error:
-        text = f"The user part of each call chain is missing, since {printable(error.seen)}."
+        text = (
+            f"The user part of each call chain is missing, since {printable(error.seen)}. "
+            "Unwinding needs a perf at least as new as the one that recorded."
+        )
         return [Notice("not_unwound", text)]
     _graft(samples, unwound)
     return []
