@@ -80,3 +80,7 @@ def test_the_default_rate_is_bounded(cpus, seconds):
     assert 1 <= frequency <= 997
     assert cpus * frequency <= 16_000
     assert cpus * frequency * (seconds or 1) <= 2_000_000
+
+
+def test_sampling_until_interrupted_keeps_the_usual_rate():
+    assert default_frequency(2, float("inf")) == 997

@@ -38,7 +38,9 @@ _OPTIONAL_FLAGS = {
 
 
 def default_frequency(busy_cpus: int, window_s: float | None) -> int:
-    per_second = min(_SAMPLES_PER_SECOND, _SAMPLES_IN_ALL / (window_s or 1))
+    """A window of unknown length is bounded by the size cap alone."""
+    known_s = window_s if window_s and math.isfinite(window_s) else 1
+    per_second = min(_SAMPLES_PER_SECOND, _SAMPLES_IN_ALL / known_s)
     return max(1, min(_FASTEST_HZ, math.floor(per_second / max(1, busy_cpus))))
 
 
