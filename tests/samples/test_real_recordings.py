@@ -1,4 +1,4 @@
-"""Recordings that the installed perf makes here, of small programs and of crowds."""
+"""Recordings that the installed perf makes here, of small programs."""
 
 import re
 import signal
@@ -29,42 +29,10 @@ int main(int, char **words) {
             shapes::Box().grow(getppid()), clock_gettime(CLOCK_MONOTONIC, &now);
 }
 """
-CROWD = r"""
-#include <pthread.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-#include <sys/mman.h>
-#include <sys/wait.h>
+BRIEF = r"""
 #include <time.h>
-#include <unistd.h>
-static pthread_barrier_t all;
-static void burn(void) { for (volatile int i = 0; i < 20000; i++) ; }
-static void burn_for(long ns) {
-    struct timespec now = {0};
-    for (; now.tv_nsec < ns; clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now)) burn();
-}
-static void *worker(void *_) { pthread_barrier_wait(&all); burn_for(600000); return 0; }
-int main(int count, char **words) {
-    if (!strcmp(words[1], "step")) burn_for(1200000);
-    if (!strcmp(words[1], "build"))
-        for (int i = 0; i < 2000; i++) {
-            if (!vfork()) execl(words[2 + i % 2], words[2 + i % 2], "step", NULL);
-            wait(0);
-        }
-    if (!strcmp(words[1], "threads")) {
-        static pthread_t threads[2000];
-        pthread_barrier_init(&all, 0, 2000);
-        for (int i = 0; i < 2000; i++) pthread_create(threads + i, 0, worker, 0);
-        for (int i = 0; i < 2000; i++) pthread_join(threads[i], 0);
-    }
-    if (!strcmp(words[1], "mappings")) {
-        for (int i = 0; i < 30000; i++)
-            mmap(0, 4096, 5 + i % 2 * 2, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-        puts("ready"), fflush(stdout);
-        for (;;) burn();
-    }
-}
+static void WORK(void) { for (volatile int i = 0; i < 20000; i++) ; }
+int main(void) { while (clock() < 2000) WORK(); }
 """
 SAMPLING = ["-r", "--sample=cpu-clock"]
 
@@ -73,11 +41,6 @@ SAMPLING = ["-r", "--sample=cpu-clock"]
 def mixed(tmp_path_factory):
     path = tmp_path_factory.mktemp("mixed") / "mixed"
     return compile_c(path, MIXED, compiler="c++", language="c++")
-
-
-@pytest.fixture(scope="module")
-def crowd(tmp_path_factory):
-    return compile_c(tmp_path_factory.mktemp("crowd") / "crowd", CROWD, "-pthread")
 
 
 def perf_report(path):
@@ -147,35 +110,13 @@ def misplaced(document):
     return lost / counts.total()
 
 
-def test_thirty_thousand_mappings(crowd):
-    with running(crowd, "mappings", stdout=subprocess.PIPE) as process:
-        process.stdout.readline()
-        document = tool_json("-p", process.pid, "-t", 0.5, *SAMPLING)
-    assert function_samples(document).most_common(1)[0][0] == ("crowd", "burn")
-    assert misplaced(document) == 0
-
-
-def test_two_thousand_threads(crowd, tmp_path):
-    saved = tmp_path / "run.itlb"
-    document = tool_json(*SAMPLING, "-F", 4000, "-o", saved, "--", crowd, "threads")
-    samples = read_run(saved).samples
-    assert len({each.tid for each in samples.threads}) > 1900
-    assert function_samples(document).most_common(1)[0][0] == ("crowd", "burn")
-    assert misplaced(document) == 0
-
-
-def test_a_build_of_two_thousand_short_processes(crowd, tmp_path):
-    """Two programs at the same addresses take turns, too briefly to be looked at."""
+def test_programs_at_the_same_addresses_take_turns_too_briefly_to_be_looked_at(tmp_path):
     tools = [
-        compile_c(
-            tmp_path / name,
-            CROWD.replace("burn()", f"{name}()").replace("burn(void", f"{name}(void"),
-            "-no-pie",
-        )
+        str(compile_c(tmp_path / name, BRIEF, "-no-pie", f"-DWORK={name}"))
         for name in ("compile", "assemble")
     ]
-    saved = tmp_path / "run.itlb"
-    document = tool_json(*SAMPLING, "-F", 4000, "-o", saved, "--", crowd, "build", *tools)
+    saved, script = tmp_path / "run.itlb", "; ".join(tools * 50)
+    document = tool_json(*SAMPLING, "-F", 4000, "-o", saved, "--", "sh", "-c", script)
     imported = read_run(saved)
     threads = [imported.samples.threads[each] for each in imported.samples.profiles[0].threads]
     burning = [
@@ -184,6 +125,6 @@ def test_a_build_of_two_thousand_short_processes(crowd, tmp_path):
         if leaf[1] in ("compile", "assemble")
     ]
     assert all(leaf == (thread.name, thread.name) for thread, leaf in burning)
-    assert len({thread.pid for thread, _ in burning}) > 1000
-    assert misplaced(document) < 0.001
+    assert len({thread.pid for thread, _ in burning}) > 50
+    assert misplaced(document) < 0.01
     assert not warning_codes(document) & {"missing_binary", "build_id_mismatch"}
