@@ -67,9 +67,13 @@ def test_repeats_multiplexing_and_the_command_are_kept():
     assert (run.target.command, run.fixed_window) == (["./server", "--port", "80"], False)
 
 
-@pytest.mark.parametrize("subject", ["'system wide'", "process id '7'", "'CPU(s) 1'", "'sleep 9'"])
+@pytest.mark.parametrize("subject", ["'system wide'", "process id '7'", "'CPU(s) 1'"])
 def test_a_window_is_not_taken_for_a_programs_time(subject):
     assert import_stat(PLAIN.replace("'./server --port 80'", subject), "").fixed_window
+
+
+def test_a_sleep_that_perf_measured_is_a_program_like_any_other():
+    assert not import_stat(PLAIN.replace("./server --port 80", "sleep 9"), "").fixed_window
 
 
 @pytest.mark.parametrize(

@@ -9,14 +9,12 @@ from itlbprof.run.target import Target
 
 def import_stat(text: str, source: str) -> Run:
     output = parse_stat(text, source)
-    is_sleep = bool(output.command) and output.command[0].rpartition("/")[2] == "sleep"
     return Run(
         target=Target(command=output.command, source=source),
         started=output.started,
         elapsed_s=output.elapsed_s,
         elapsed_relative_error=output.elapsed_relative_error,
-        # Beside -a or -p, perf's command is nearly always a sleep.
-        fixed_window=output.attached or is_sleep,
+        fixed_window=output.attached,  # beside -a or -p, perf's command is nearly always a sleep
         counting=replace(output.counting, may_count_idle=not output.of_tasks),
         warnings=output.warnings,
     )
