@@ -74,6 +74,12 @@ def test_no_such_process():
     assert "there is no process 99999999" in refusal(*TOOL, "-p", 99999999)
 
 
+def test_an_event_that_cannot_be_sampled():
+    assert "did you mean stall" in tool("--sample", "stal", "--", "true", status=2).stderr
+    if not has_hardware_counters():
+        assert "needs hardware counters" in refusal(*TOOL, "--sample", "cycles:u", "--", "true")
+
+
 def test_no_such_cgroup():
     assert "cgroup" in refusal(*TOOL, "-G", "absent.slice")
 

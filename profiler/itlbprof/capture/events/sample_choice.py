@@ -10,7 +10,9 @@ from itlbprof.engine.definitions import DEFAULT_METRIC
 from itlbprof.engine.event_names import parse_event
 from itlbprof.engine.model import Core
 from itlbprof.engine.openings import Opening, is_hardware, openings_for_role, with_modifiers
+from itlbprof.engine.schema import nearest
 from itlbprof.engine.selection import select_metrics
+from itlbprof.errors import ItlbError, UsageError
 from itlbprof.perf.executable import Perf
 from itlbprof.perf.trial import try_events
 from itlbprof.run.machine import Machine
@@ -88,6 +90,24 @@ def _named(machine: Machine, event: str, user_only: bool) -> list[SampleChoice]:
     return [SampleChoice(selectors)]
 
 
+def _checked(
+    perf: Perf, machine: Machine, event: str, choices: list[SampleChoice]
+) -> list[SampleChoice]:
+    outcome = try_events(perf, choices[0].selectors)
+    if outcome == "unknown":
+        raise UsageError(
+            f"--sample: perf knows no event '{event}' here{nearest(event, list(_PREFERENCES))}",
+            "stall, miss, walk, or an event of this CPU",
+            "see `perf list`",
+        )
+    if outcome == "not_supported" and machine.pmus == []:
+        raise ItlbError(
+            f"--sample: '{event}' needs hardware counters, and this machine exposes none",
+            fix="leave out --sample, to sample by timer",
+        )
+    return choices
+
+
 def _default(metric_names: Sequence[str]) -> str:
     names = [each.metric.name for each in select_metrics(metric_names or [DEFAULT_METRIC], [])]
     if DEFAULT_METRIC in names:
@@ -101,7 +121,7 @@ def sample_choices(
     """Best first. `wanted` is stall, miss, walk, an event, or empty for what suits the metrics."""
     kind = wanted.lower() or _default(metric_names)
     if kind not in _PREFERENCES:
-        return _named(machine, wanted, user_only)
+        return _checked(perf, machine, wanted, _named(machine, wanted, user_only))
     cores = [] if machine.pmus == [] else cores_of(machine)
     lists = [list(_options(perf, core, kind, user_only)) for core in cores]
     choices = []
