@@ -4,6 +4,7 @@ import re
 import shutil
 import signal
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -134,6 +135,8 @@ def test_a_library_that_is_loaded_later_needs_dlopen(tmp_path):
 def test_dlopen_from_a_thread_with_a_small_stack(tmp_path):
     huge_pages.need_thp()
     library = huge_pages.build_padded(tmp_path / "liblate.so", "-shared")
+    if sys.version_info >= (3, 14):
+        pytest.skip("this Python refuses so small a stack")
     script = (
         "import ctypes, threading; threading.stack_size(32768); "
         f"threading.Thread(target=ctypes.CDLL, args=[{str(library)!r}]).start()"

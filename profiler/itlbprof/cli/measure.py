@@ -62,15 +62,7 @@ def _size(_context: click.Context, _option: click.Parameter, given: str) -> int:
     no_args_is_help=False,
     context_settings={"allow_interspersed_args": False},
 )
-@click.option(
-    "-p",
-    "--pid",
-    "pids",
-    metavar="PIDS",
-    multiple=True,
-    callback=options.parse_pids,
-    help="Measure these processes, with their threads and descendants.",
-)
+@options.pids_option("Measure these processes, with their threads and descendants.")
 @click.option("--no-children", is_flag=True, help="Leave out descendants that already run.")
 @click.option("-a", "--all-cpus", is_flag=True, help="Measure the whole system.")
 @click.option("-G", "--cgroup", metavar="CGROUP", callback=_cgroup, help="Measure a cgroup.")

@@ -100,7 +100,7 @@ def gate_options(command: Command) -> Command:
     return options(command)
 
 
-def parse_pids(
+def _parse_pids(
     _context: click.Context, _option: click.Parameter, given: tuple[str, ...]
 ) -> list[int]:
     words = " ".join(given).replace(",", " ").split()
@@ -110,6 +110,13 @@ def parse_pids(
         if not (word.isascii() and word.isdigit() and 0 < len(word.lstrip("0")) < 10):
             raise click.BadParameter(f'{word!r} is not a PID; try -p "$(pgrep NAME)"')
     return [int(word) for word in words]
+
+
+def pids_option(text: str) -> Decorator:
+    """Passes `pids`."""
+    return click.option(
+        "-p", "--pid", "pids", metavar="PIDS", multiple=True, callback=_parse_pids, help=text
+    )
 
 
 def _complete_metric(_context: click.Context, _option: click.Parameter, typed: str) -> list[str]:

@@ -21,15 +21,7 @@ Examples:
 
 
 @click.command(epilog=_EXAMPLES)
-@click.option(
-    "-p",
-    "--pid",
-    "pids",
-    metavar="PIDS",
-    multiple=True,
-    callback=options.parse_pids,
-    help="Look at these running processes and their descendants.",
-)
+@options.pids_option("Look at these running processes and their descendants.")
 @click.option("--no-children", is_flag=True, help="Leave out the descendants.")
 @click.option(
     "--perf-map",

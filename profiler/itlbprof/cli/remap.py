@@ -31,15 +31,7 @@ _FORMS = {
 
 
 @click.command(epilog=_EXAMPLES, context_settings={"allow_interspersed_args": False})
-@click.option(
-    "-p",
-    "--pid",
-    "pids",
-    metavar="PIDS",
-    multiple=True,
-    callback=options.parse_pids,
-    help="Collapse the code of these running processes and their descendants.",
-)
+@options.pids_option("Collapse the code of these running processes and their descendants.")
 @click.option("--no-children", is_flag=True, help="With -p: leave out the descendants.")
 @click.option(
     "--hot",
