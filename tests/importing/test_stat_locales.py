@@ -90,7 +90,10 @@ def test_live_output_keeps_its_magnitudes(locale_path, mode):
             arguments = [*form, "-e", EVENTS, *mode, *target, "--", "sleep", "0.05"]
             text = perf_stat(*arguments, locale=locale, locale_path=locale_path)
             output = parse_stat(text, locale)
-            counts = {count.event: count.value for count in output.counting.counts}
+            counts = {
+                count.event.removesuffix(" [software]"): count.value  # newer perf adds it with -A
+                for count in output.counting.counts
+            }
             assert ",".join(counts) == EVENTS, text
             assert output.warnings == [], text
             assert bool(output.counting.intervals) == ("-I" in mode)

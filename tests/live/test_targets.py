@@ -158,10 +158,10 @@ def test_counts_outlive_a_target_that_its_parent_reaps(tmp_path):
 
 def test_a_target_that_execs_is_followed(tmp_path):
     os.mkfifo(go := tmp_path / "go")
-    with running("sh", "-c", f"read go < {go}; exec sha256sum /dev/zero") as target:
+    with running("sh", "-c", f"read go < {go}; exec gzip < /dev/zero > /dev/null") as target:
         load = f"sh -c 'echo > {go}; sleep 0.5'"
         [profile] = tool_json("-p", target.pid, "-r", "-e", load)["profiles"]
-    assert "sha256sum" in [each["name"] for each in profile["objects"]]
+    assert "gzip" in [each["name"] for each in profile["objects"]]
 
 
 def test_progress_bar_on_a_terminal_only(busy):

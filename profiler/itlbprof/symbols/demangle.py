@@ -17,6 +17,7 @@ _CLOSERS = re.compile(r"(\boperator>>)|>>+")
 _UNNAMED = re.compile(r"'unnamed(\d{0,9})'")
 _LAMBDA = re.compile(r"'lambda(\d{0,9})'\(((?:[^()']|\((?:[^()']|\([^()']*\))*\))*)\)")
 _RUST = re.compile(r"^_R|17h[0-9a-f]{16}E")
+_RUST_HASH = re.compile(r"::h[0-9a-f]{16}$")  # some builds of the demangler keep it
 
 
 def _without_parameters(name: str) -> str:
@@ -66,7 +67,7 @@ def demangle(symbol: str) -> str:
         return symbol
     mangled = symbol.partition("@")[0]
     if _RUST.search(symbol):
-        name: str = demumble(mangled.partition(".llvm.")[0])
+        name = _RUST_HASH.sub("", demumble(mangled.partition(".llvm.")[0]))
     else:
         name = _without_return_type(_without_parameters(demumble(mangled.partition(".")[0])))
         name = _as_gnu_spells(name)
