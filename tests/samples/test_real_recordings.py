@@ -49,6 +49,7 @@ def perf_report(path):
     )
     counts = Counter()
     for count, owner, name in re.findall(r"^ *(\d+) +(\S+) +\[.] (.*?) *$", text, re.M):
+        name = re.sub(r"^\w+ (?=shapes)|\(.*", "", name)  # some builds print the whole signature
         counts[owner, None if re.match("0x0|0000", name) else name] += int(count)
     return counts
 

@@ -9,6 +9,7 @@ from itlbprof.perf.data.unwinding import unwound_script
 from itlbprof.run.interning import Interned, Memo
 from itlbprof.run.notice import Notice
 from itlbprof.run.samples import Function, Samples
+from itlbprof.symbols.demangle import demangle_all
 from itlbprof.wording import printable
 
 
@@ -35,14 +36,17 @@ def _graft(ours: Samples, theirs: Samples) -> None:
         for index, each in enumerate(ours.functions)
     }
 
+    plain = demangle_all(each.name for each in theirs.functions if each.name)
+
     def adopt(index: int) -> int:
         function = theirs.functions[index]
         code = theirs.objects[function.object]
         if object_of.setdefault(code.name, len(ours.objects)) == len(ours.objects):
             ours.objects.append(code)
-        key = code.name, function.name
+        name = plain.get(function.name or "", function.name)
+        key = code.name, name
         if function_of.setdefault(key, len(ours.functions)) == len(ours.functions):
-            ours.functions.append(Function(function.name, object_of[code.name]))
+            ours.functions.append(Function(name, object_of[code.name]))
         return function_of[key]
 
     adopted = Memo(adopt)

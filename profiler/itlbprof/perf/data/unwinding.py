@@ -16,6 +16,7 @@ log = logging.getLogger(__name__)
 @contextlib.contextmanager
 def unwound_script(path: Path, symfs: Path | str | None) -> Iterator[Iterator[str]]:
     command = [find_perf().path, "script", "-i", str(path.absolute()), "--force", "--no-inline"]
+    command += ["--no-demangle"]  # each build of perf spells C++ in its own way
     command += ["--ns", "-F", "comm,pid,tid,time,event,ip,sym,dso"]
     command += [f"--symfs={symfs}"] if symfs else []
     log.debug("%s", shell_line(command))
