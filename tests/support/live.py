@@ -14,6 +14,7 @@ import pytest
 
 from itlbprof.system.processes import descendants
 from tests.support.commands import ROOT, need, need_root, running, wait_until
+from tests.support.huge_pages import setting
 
 SPIN = "while :; do :; done"
 NOBODY = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
@@ -68,18 +69,8 @@ def compile_c(folder, name, source, *flags):
     return folder / name
 
 
-@contextlib.contextmanager
 def paranoid_level(level):
-    need_root()
-    before = PARANOID.read_text()
-    try:
-        PARANOID.write_text(str(level))
-    except OSError as error:
-        pytest.skip(f"cannot set perf_event_paranoid: {error.strerror}")
-    try:
-        yield
-    finally:
-        PARANOID.write_text(before)
+    return setting(PARANOID, level)
 
 
 @functools.cache
