@@ -12,7 +12,7 @@ from typing import Any
 from itlbprof.analysis.comparison.arms import arm_of, compare_arms
 from itlbprof.analysis.comparison.records import Settings
 from itlbprof.analysis.report import analyse
-from itlbprof.capture.inputs import ImportOptions, expand_inputs, load_input
+from itlbprof.capture.inputs import ImportOptions, load_input, repeats_in
 from itlbprof.engine.catalogue import check_metric_names
 from itlbprof.errors import ItlbError, UsageError
 from itlbprof.outputs.document import Presentation
@@ -37,13 +37,20 @@ def report(source: Source, *, metrics: Sequence[str] = (), cpu: str = "") -> dic
 
 
 def compare(
-    before: Source, after: Source, *, confidence: float = 0.95, cpu: str = ""
+    before: Source,
+    after: Source,
+    *,
+    confidence: float = 0.95,
+    cpu: str = "",
+    paired: bool = False,
+    independent: bool = False,
 ) -> dict[str, Any]:
     """Compare two such inputs, or two folders of repeats."""
     if not 0.5 <= confidence < 1:
         raise UsageError(f"confidence is {confidence}", "a fraction from 0.5 up to 1")
     arms = []
     for name, side in (("before", before), ("after", after)):
-        files = expand_inputs([os.fspath(side)])
+        files = repeats_in(os.fspath(side))
         arms.append(arm_of(name, [load_input(file, ImportOptions(cpu)) for file in files]))
-    return _document(compare_arms(arms, Settings(confidence)))
+    settings = Settings(confidence, paired=paired, independent=independent)
+    return _document(compare_arms(arms, settings))

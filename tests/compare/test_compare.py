@@ -148,7 +148,7 @@ def test_fewer_misses_is_not_faster():
             run.counting = RunBuilder().count("iTLB-load-misses", walks + at).run.counting
         return runs
 
-    comparison, _ = compared(side(1000), side(100), effect=0.01)
+    comparison, _ = compared(side(1000), side(100), effect=0.01, independent=True)
     assert (comparison.verdict, comparison.misses) == ("inconclusive", "fell")
     assert comparison.gain_ruled_out == pytest.approx(0.0228, abs=0.0002)
     assert "rules out a gain of more than 2.3%" in comparison.speed_statement
@@ -195,18 +195,6 @@ def test_a_simulation_speaks_of_misses_and_never_of_speed():
     assert (comparison.verdict, comparison.misses, codes) == ("inconclusive", "fell", set())
     assert "simulated" in comparison.misses_statement
     assert "elapsed_s" not in {row.name for row in comparison.rows}
-
-
-def test_the_spread_that_perf_stat_printed_gives_an_interval(tmp_path):
-    for name, seconds in (("before", 2), ("after", 1.9)):
-        (tmp_path / name).write_text(
-            " Performance counter stats for './app' (10 runs):\n\n"
-            "         1,000,000      cycles       ( +-  0.50% )\n\n"
-            f"           {seconds:.4f} +- {seconds / 200:.4f} seconds time elapsed  ( +-  0.50% )\n"
-        )
-    document = tool_json("compare", tmp_path / "before", tmp_path / "after")
-    assert comparison_of(document)["verdict"] == "faster"
-    assert rows_of(document)["elapsed_s"]["ci"] == pytest.approx([0.9360, 0.9642], abs=2e-4)
 
 
 def test_folders_of_repeats_in_every_format(tmp_path):

@@ -175,7 +175,7 @@ def test_variants_share_the_confidence_and_run_in_varying_order(tmp_path):
     (tmp_path / "input").write_text("ms\n")
     variants = variant("a", 10), variant("b", 5), variant("c", 20)
     with open(tmp_path / "input") as stdin:
-        options = "--runs=20", r"--score=(\d+) ms"
+        options = "--runs=20", r"--score=(\d+) ms", "-o", tmp_path / "saved"
         document = tool_json("experiment", *options, *variants, stdin=stdin, env=NO_PERF)
     found = [(c["baseline"], c["candidate"], c["verdict"]) for c in document["comparisons"]]
     assert found == [("a", "b", "faster"), ("a", "c", "slower")]
@@ -184,6 +184,9 @@ def test_variants_share_the_confidence_and_run_in_varying_order(tmp_path):
     rounds = [tuple(order[at : at + 3]) for at in range(0, len(order), 3)]
     assert len(rounds) == 21 and all(sorted(each) == ["a", "b", "c"] for each in rounds)
     assert len(set(rounds)) > 2
+    trials = [read_run(path).trial for path in (tmp_path / "saved").glob("*/*.itlb")]
+    assert len(trials) == 60
+    assert all(rounds[trial.round][trial.position] == trial.arm for trial in trials)
 
 
 def test_counters_are_compared_where_there_are_any(tmp_path):

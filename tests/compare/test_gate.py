@@ -67,7 +67,7 @@ def test_a_condition_on_a_report(condition, expected):
 )
 def test_a_condition_on_a_comparison(condition, expected):
     sides = ([timed_run(level + step) for step in (-0.1, 0, 0.1)] for level in (10, 11))
-    assert outcome(report_on(*sides), condition) == expected
+    assert outcome(report_on(*sides, independent=True), condition) == expected
 
 
 def test_nothing_passes_on_an_invalid_comparison_or_a_missing_interval():

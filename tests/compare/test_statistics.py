@@ -9,8 +9,7 @@ from itlbprof.analysis.statistics.ratios import runs_needed, share_confidence, s
 from itlbprof.capture.live.request import Request
 from itlbprof.lab.experiment.plan import Plan
 from tests.support import noise
-from tests.support.comparing import compared, timed_run
-from tests.support.noise import coverage, row_of
+from tests.support.noise import row_of
 
 TRIALS = 1000
 
@@ -34,7 +33,7 @@ def test_an_interval_ends_where_scipys_t_test_begins_to_reject(seed, confidence)
         test = stats.ttest_rel(related, [bound * value for value in before])
         assert test.pvalue == pytest.approx(1 - confidence, rel=1e-6)
     unrelated = [chance.gauss(1.2, 0.06) for _ in range(5)]
-    for bound in row_of(before, unrelated, "unknown", confidence).ci:
+    for bound in row_of(before, unrelated, "independent", confidence).ci:
         test = stats.ttest_ind(unrelated, [bound * value for value in before], equal_var=False)
         assert test.pvalue == pytest.approx(1 - confidence, rel=1e-2)
 
@@ -63,41 +62,6 @@ def test_a_summary_reports_outliers_and_keeps_them():
     assert (summary.mean, summary.median) == pytest.approx((11, 10.05))
     assert (summary.lowest, summary.highest) == (9.8, 16)
     assert summary.sd == pytest.approx(stats.tstd(values))
-
-
-@pytest.mark.parametrize("kind", noise.NOISES)
-@pytest.mark.parametrize("design", [noise.experiment, noise.windows, noise.folders])
-def test_intervals_cover_the_truth_and_equal_arms_are_seldom_called_different(design, kind):
-    assert coverage(design, kind, 0.9, TRIALS) >= 0.93
-    assert 1 - coverage(design, kind, 1, TRIALS) <= 0.07
-
-
-@pytest.mark.parametrize("design", [noise.experiment, noise.windows, noise.folders])
-def test_a_gain_of_eight_percent_is_found(design):
-    chance = random.Random(1)
-    assert sum(design(chance, noise.normal, 0.92)[1] < 1 for _ in range(200)) > 180
-
-
-@pytest.mark.parametrize("kind", [noise.normal, noise.skewed, noise.autocorrelated])
-def test_files_without_dates_are_covered_too_unless_they_drift(kind):
-    assert coverage(noise.undated_folders, kind, 1, TRIALS) >= 0.93
-
-
-@pytest.mark.parametrize("kind", [noise.drifting, noise.autocorrelated])
-@pytest.mark.parametrize("runs", [3, 9, 20])
-def test_equal_folders_are_seldom_called_different_without_a_warning(runs, kind):
-    chance = random.Random(runs)
-    timings = (kind(chance, 2 * runs) for _ in range(300))
-    rows = [row_of(values[:runs], values[runs:]) for values in timings]
-    assert sum(bool(row.change) and not row.may_be_drift for row in rows) <= 0.07 * len(rows)
-
-
-@pytest.mark.parametrize(("step", "warned"), [(0, False), (0.01, True)])
-def test_a_verdict_that_a_drift_could_explain_says_so(step, warned):
-    before = [timed_run(1 - step * at + at % 2 / 1000) for at in range(6)]
-    after = [timed_run(run.elapsed_s - 0.06) for run in before]
-    comparison, codes = compared(before, after)
-    assert (comparison.verdict, "drift_not_ruled_out" in codes) == ("faster", warned)
 
 
 def test_several_variants_together_keep_the_rate_of_false_verdicts():
@@ -133,7 +97,7 @@ def test_the_runs_needed_give_scipys_power(spread, effect):
     assert power(runs - 2) < 0.8 < power(runs) + 0.005
 
 
-@pytest.mark.parametrize("design", ["paired", "unknown"])
+@pytest.mark.parametrize("design", ["paired", "independent", "unshuffled_pairs", "unknown"])
 @pytest.mark.parametrize("runs", [2, 3, 5])
 def test_few_and_wild_runs_still_get_an_interval_that_covers(runs, design):
     chance = random.Random(runs)

@@ -1,6 +1,7 @@
 """Real perf prints one recorded measurement under real locales, in every mode."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -97,5 +98,8 @@ def test_live_output_keeps_its_magnitudes(locale_path, mode):
             assert ",".join(counts) == EVENTS, text
             assert output.warnings == [], text
             assert bool(output.counting.intervals) == ("-I" in mode)
-            if counts["task-clock"]:
+            if counts[NANOSECONDS] is None and "-G" in mode:
+                # Some kernels leave one of a cgroup's two clocks idle.
+                assert re.search("<not counted>.*config=0", text), text
+            elif counts["task-clock"]:
                 assert 0.1 < counts[NANOSECONDS] / 1e6 / counts["task-clock"] < 10, text

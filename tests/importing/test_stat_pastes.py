@@ -67,6 +67,42 @@ def test_repeats_multiplexing_and_the_command_are_kept():
     assert (run.target.command, run.fixed_window) == (["./server", "--port", "80"], False)
 
 
+TABLED = PLAIN.replace(
+    "           2.00000 +-",
+    """           # Table of individual measurements:
+           2.10000 (+0.10000) ##
+           1.85000 (-0.15000) ##
+           2.00000 (+0.00000) #
+           1.95000 (-0.05000) #
+           2.10000 (+0.10000) ##
+
+           # Final result:
+           2.00000 +-""",
+)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        TABLED,
+        TABLED.translate(str.maketrans(".,", ",.")).replace("b,i", "b.i"),
+        TABLED.replace("\n", "\r\n> "),
+        TABLED.replace("\n", "\n# "),
+        "9.5 (+7.5)\n" + TABLED + TABLED.replace("1.85", "1.86"),
+    ],
+)
+def test_the_table_of_repeats_is_kept_in_order(text):
+    assert import_stat(text, "tabled").elapsed_repeats_s == [2.1, 1.85, 2, 1.95, 2.1]
+    assert totals(text) == COUNTS
+
+
+@pytest.mark.parametrize("damage", [("2.00000 (+0.00000) #", "..."), ("1.85000", "185000")])
+def test_a_damaged_table_is_left_out_and_named(damage):
+    run = import_stat(TABLED.replace(*damage), "tabled")
+    assert (run.elapsed_repeats_s, run.elapsed_s) == ([], 2)
+    assert [warning.code for warning in run.warnings] == ["table_ignored"]
+
+
 @pytest.mark.parametrize("subject", ["'system wide'", "process id '7'", "'CPU(s) 1'"])
 def test_a_window_is_not_taken_for_a_programs_time(subject):
     assert import_stat(PLAIN.replace("'./server --port 80'", subject), "").fixed_window

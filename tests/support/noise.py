@@ -2,10 +2,17 @@
 
 import math
 import random
+from datetime import datetime, timedelta
 
+from itlbprof.analysis.comparison.order import design_of
+from itlbprof.analysis.comparison.records import Arm, Settings
 from itlbprof.analysis.comparison.rows import compare_figures
 from itlbprof.analysis.figures import Figure
+from itlbprof.analysis.statistics.ratios import estimate_mean
+from itlbprof.analysis.statistics.series import FEWEST_IN_SERIES
 from itlbprof.lab.experiment.rounds import shuffled_order
+from itlbprof.run.records import Run
+from itlbprof.run.trial import Trial
 
 SD = 0.03
 
@@ -49,30 +56,104 @@ def dealt(chance, values, arms):
     return sides
 
 
-def experiment(chance, noise, ratio, rounds=20):
-    before, after = dealt(chance, noise(chance, 2 * rounds), 2)
-    return row_of(before, [ratio * value for value in after], "paired").ci
+def start_time(second):
+    return (datetime(2024, 5, 1) + timedelta(seconds=second)).isoformat()
 
 
-def windows(chance, noise, ratio, intervals=50):
-    values = noise(chance, 2 * intervals)
-    halves = values[:intervals], [ratio * value for value in values[intervals:]]
-    sides = ([[Figure("rate", "speed", sum(half) / intervals, series=half)]] for half in halves)
-    return compare_figures(*sides, "sequence", 0.95)[0].ci
+def _dated(turn):
+    return Run(started=start_time(turn))
 
 
-def folders(chance, noise, ratio, runs=20, design="sequence"):
-    values = noise(chance, 2 * runs)
-    return row_of(values[:runs], [ratio * value for value in values[runs:]], design).ci
+def _undated(_):
+    return Run()
 
 
-def undated_folders(chance, noise, ratio):
-    """As `folders`, of files that do not say when they were made."""
-    return folders(chance, noise, ratio, design="unknown")
+def _in_a_round(turn):
+    return Run(trial=Trial("id", "arm", 1 + turn // 2, position=turn % 2))
 
 
-def coverage(design, noise, ratio, trials):
+def _interval(values, turns, ratio, run_at=_dated, paired=False):
+    """`turns` says which of the values each side got. The product works out the design."""
+    arms = (Arm("", list(map(run_at, side))) for side in turns)
+    before, after = ([values[turn] for turn in side] for side in turns)
+    design = design_of(*arms, Settings(paired=paired))
+    return row_of(before, [ratio * value for value in after], design).ci
+
+
+def _halves(values):
+    return range(len(values) // 2), range(len(values) // 2, len(values))
+
+
+def _in_turn(values):
+    return range(0, len(values), 2), range(1, len(values), 2)
+
+
+# Each design takes a machine's successive timings, and gives the interval for a true `ratio`.
+
+
+def experiment(chance, values, ratio):
+    return _interval(values, dealt(chance, range(len(values)), 2), ratio, _in_a_round)
+
+
+def alternating_pairs(_, values, ratio):
+    return _interval(values, _in_turn(values), ratio, paired=True)
+
+
+def alternating_runs(_, values, ratio):
+    return _interval(values, _in_turn(values), ratio)
+
+
+def shuffled_runs(chance, values, ratio):
+    order = chance.sample(range(len(values)), len(values))
+    return _interval(values, [sorted(order[at] for at in half) for half in _halves(values)], ratio)
+
+
+def folders(_, values, ratio):
+    return _interval(values, _halves(values), ratio)
+
+
+def undated_folders(_, values, ratio):
+    return _interval(values, _halves(values), ratio, _undated)
+
+
+def _single_runs(values, ratio, details_of):
+    sides = []
+    for half, scale in zip(_halves(values), (1, ratio), strict=True):
+        own = [scale * values[at] for at in half]
+        sides.append([[Figure("time", "speed", sum(own) / len(own), **details_of(own))]])
+    return compare_figures(*sides, "unknown", 0.95)[0].ci
+
+
+def perf_stat_repeats(_, values, ratio):
+    return _single_runs(values, ratio, lambda own: {"reported": estimate_mean(own)})
+
+
+def windows(_, values, ratio):
+    return _single_runs(values, ratio, lambda own: {"series": own})
+
+
+DESIGNS = (
+    experiment,
+    alternating_pairs,
+    alternating_runs,
+    shuffled_runs,
+    folders,
+    undated_folders,
+    perf_stat_repeats,
+    windows,
+)
+
+
+def sizes_for(design, sizes):
+    return [size for size in sizes if size >= FEWEST_IN_SERIES or design is not windows]
+
+
+def intervals(design, noise, ratio, size, trials):
+    chance = random.Random(f"{design.__name__} {noise.__name__} {ratio} {size}")
+    return [design(chance, noise(chance, 2 * size), ratio) for _ in range(trials)]
+
+
+def coverage(design, noise, ratio, size, trials):
     """With a ratio of 1, the rest is how often equal arms are called different."""
-    chance = random.Random(f"{design.__name__} {noise.__name__} {ratio}")
-    intervals = (design(chance, noise, ratio) for _ in range(trials))
-    return sum(low <= ratio <= high for low, high in intervals) / trials
+    found = intervals(design, noise, ratio, size, trials)
+    return sum(low <= ratio <= high for low, high in found) / trials

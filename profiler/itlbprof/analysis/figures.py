@@ -42,6 +42,7 @@ class Figure:
     pmu: str = ""
     series: Sequence[float] = ()  # one value for each interval, or each score
     reported: Estimate | None = None  # by `perf stat -r`
+    repeats: Sequence[float] = ()  # the values behind that, where it printed them
     has_spread: bool = True  # False where repeats would show only a part of its noise
     requested: bool = False
     reason: str = ""  # why there is no value
@@ -121,9 +122,11 @@ def _speed_figures(run: Run) -> Iterator[Figure]:
     if run.scores:
         yield Figure(SCORE, "speed", math.fsum(run.scores) / len(run.scores), series=run.scores)
     if (seconds := _own_time(run)) and not run.simulations:
-        reported = _reported(run, seconds, run.elapsed_relative_error)
-        timed = times_its_work(run)
-        yield Figure(ELAPSED, "speed", seconds, "s", "lower", reported=reported, has_spread=timed)
+        yield replace(
+            Figure(ELAPSED, "speed", seconds, "s", "lower", has_spread=times_its_work(run)),
+            reported=_reported(run, seconds, run.elapsed_relative_error),
+            repeats=run.elapsed_repeats_s,
+        )
 
 
 def _role_figures(run: Run) -> Iterator[Figure]:

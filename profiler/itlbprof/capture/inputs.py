@@ -3,6 +3,7 @@
 import contextlib
 import gzip
 import os
+import re
 import sys
 import tempfile
 import zlib
@@ -57,6 +58,15 @@ def expand_inputs(names: Sequence[str]) -> list[str]:
             raise InputError(f"the folder {name} holds no input", "run files, or perf's output")
         expanded += chosen
     return expanded
+
+
+def _in_counting_order(name: str) -> list[str]:
+    return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", name)]
+
+
+def repeats_in(name: str) -> list[str]:
+    """The files of one side of a comparison, with run2 before run10."""
+    return sorted(expand_inputs([name]), key=_in_counting_order)
 
 
 @contextlib.contextmanager

@@ -14,6 +14,7 @@ def import_stat(text: str, source: str) -> Run:
         started=output.started,
         elapsed_s=output.elapsed_s,
         elapsed_relative_error=output.elapsed_relative_error,
+        elapsed_repeats_s=output.elapsed_repeats_s,
         fixed_window=output.attached,  # beside -a or -p, perf's command is nearly always a sleep
         counting=replace(output.counting, may_count_idle=not output.of_tasks),
         warnings=output.warnings,

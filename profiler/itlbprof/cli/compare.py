@@ -1,7 +1,6 @@
 """`compare`: before against after."""
 
 import os
-import re
 from pathlib import Path
 from typing import Any
 
@@ -17,11 +16,6 @@ Examples:
   measure-perf-metric compare before/ after/ --fail-if 'elapsed_s.low > 1.02'"""
 
 
-def _in_counting_order(name: str) -> list[str]:
-    """run2 comes before run10."""
-    return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", name)]
-
-
 def _check_one_arm_in(name: str) -> None:
     if not os.path.isdir(name) or any(Path(name).glob("*.itlb")):
         return
@@ -33,6 +27,11 @@ def _check_one_arm_in(name: str) -> None:
 @click.argument("before", type=click.Path())
 @click.argument("after", type=click.Path())
 @click.option("--paired", is_flag=True, help="The two folders' nth runs were made back to back.")
+@click.option(
+    "--independent",
+    is_flag=True,
+    help="The two sides' runs were shuffled in time: do not widen the intervals for a drift.",
+)
 @comparison_options
 @options.metric_options
 @options.cpu_option
@@ -47,7 +46,7 @@ def command(before: str, after: str, **given: Any) -> None:
     """
     from itlbprof.analysis.comparison.arms import arm_of, compare_arms
     from itlbprof.analysis.comparison.records import Arm, Settings
-    from itlbprof.capture.inputs import ImportOptions, expand_inputs, load_input
+    from itlbprof.capture.inputs import ImportOptions, load_input, repeats_in
     from itlbprof.cli.delivery import Delivery
     from itlbprof.cli.report import choose_metrics
     from itlbprof.engine.user_metrics import load_user_metrics
@@ -56,7 +55,7 @@ def command(before: str, after: str, **given: Any) -> None:
         raise UsageError("standard input can be only one of the sides")
     for side in (before, after):
         _check_one_arm_in(side)
-    sides = [sorted(expand_inputs([side]), key=_in_counting_order) for side in (before, after)]
+    sides = [repeats_in(before), repeats_in(after)]
     delivery = Delivery(sides[0] + sides[1])
     defined = load_user_metrics(given["metrics_files"], given["defines"])
     importing = ImportOptions(given["cpu_name"], given["symfs"])
@@ -67,6 +66,6 @@ def command(before: str, after: str, **given: Any) -> None:
             choose_metrics(run, given["metric_names"], defined)
         return arm_of(name, [delivery.redacted(run) for run in runs])
 
-    keys = ("confidence", "effect", "paired", "lower_is_better", "transactions")
+    keys = ("confidence", "effect", "paired", "independent", "lower_is_better", "transactions")
     settings = Settings(**{key: given[key] for key in keys})
     delivery.finish(compare_arms([arm("before", sides[0]), arm("after", sides[1])], settings))

@@ -24,6 +24,7 @@ class Run:
     started: str = ""  # ISO 8601, UTC
     elapsed_s: float | None = None
     elapsed_relative_error: float | None = None  # of the mean, from `perf stat -r`
+    elapsed_repeats_s: list[float] = field(default_factory=list)  # from its --table
     fixed_window: bool = False  # -t, not the work, decided elapsed_s
     invocation: list[str] = field(default_factory=list)  # our own command line
     tool_version: str = ""

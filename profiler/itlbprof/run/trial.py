@@ -19,3 +19,4 @@ class Trial:
     ready_s: float | None = None  # from starting a server until --ready succeeded
     obstacles: list[str] = field(default_factory=list)  # why code stayed on small pages
     failure: str = ""  # why the run cannot be used
+    position: int | None = None  # how many runs of its round came before it

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from itlbprof.analysis.comparison.misses import judge_misses
+from itlbprof.analysis.comparison.order import design_of, in_order_measured
 from itlbprof.analysis.comparison.pages import (
     compare_backing,
     describe_page_shares,
@@ -15,7 +16,6 @@ from itlbprof.analysis.comparison.records import (
     Arm,
     Comparison,
     ComparisonReport,
-    Design,
     Settings,
     Side,
 )
@@ -35,7 +35,6 @@ from itlbprof.analysis.figures import (
 )
 from itlbprof.analysis.report import Report, analyse
 from itlbprof.analysis.statistics.ratios import share_confidence
-from itlbprof.errors import UsageError
 from itlbprof.run.notice import Notice
 from itlbprof.run.records import Run
 from itlbprof.wording import plural
@@ -88,23 +87,6 @@ def _side(analysed: _Analysed) -> Side:
     )
 
 
-def _rounds(arm: Arm) -> list[tuple[str, int] | None]:
-    return [(run.trial.experiment, run.trial.round) if run.trial else None for run in arm.runs]
-
-
-def _design_of(before: Arm, after: Arm, settings: Settings) -> Design:
-    if settings.paired and len(before.runs) != len(after.runs):
-        raise UsageError(
-            f"--paired was given {plural(len(before.runs), 'run')} before and "
-            f"{len(after.runs):,} after",
-            "the same number on each side; they are paired in the order of their names",
-        )
-    if settings.paired or (all(_rounds(before)) and _rounds(before) == _rounds(after)):
-        return "paired"
-    first, second = sorted(sorted(run.started[:19] for run in arm.runs) for arm in (before, after))
-    return "sequence" if all(first + second) and first[-1] <= second[0] else "unknown"
-
-
 def _failure_of(arms: Sequence[Arm]) -> str:
     """A command that crashes early would look faster."""
     for arm in arms:
@@ -137,7 +119,7 @@ def _compare(
     before: _Analysed, after: _Analysed, settings: Settings, confidence: float
 ) -> Comparison:
     runs = before.arm.runs + after.arm.runs
-    design = _design_of(before.arm, after.arm, settings)
+    design = design_of(before.arm, after.arm, settings)
     counts = settings.transactions or (None, None)
     rows = compare_figures(before.figures(counts[0]), after.figures(counts[1]), design, confidence)
     if not any(map(times_its_work, runs)):
@@ -145,7 +127,7 @@ def _compare(
     better = score_direction(runs, settings.lower_is_better)
     rows = [replace(row, better=better) if row.name == SCORE else row for row in rows]
     comparison = Comparison(
-        _side(before), _side(after), rows, confidence, design == "paired", effect=settings.effect
+        _side(before), _side(after), rows, confidence, design, effect=settings.effect
     )
     comparison.backing = compare_backing(comparison.baseline.report, comparison.candidate.report)
     if shares := compare_shares(before.sampled, after.sampled):
@@ -181,12 +163,12 @@ def compare_arms(arms: Sequence[Arm], settings: Settings) -> ComparisonReport:
     # Picking one candidate out of a saved experiment must not make its interval narrower.
     tried = max((run.trial.candidates for arm in arms for run in arm.runs if run.trial), default=1)
     confidence = share_confidence(settings.confidence, max(len(arms) - 1, tried))
-    sides = [_analysed(arm) for arm in arms]
+    sides = [_analysed(arm if settings.paired else in_order_measured(arm)) for arm in arms]
     comparisons = [_compare(sides[0], side, settings, confidence) for side in sides[1:]]
     warnings = [
         notice
         for comparison, arm in zip(comparisons, arms[1:], strict=True)
-        for notice in comparison_warnings(comparison, arms[0], arm, named=len(arms) > 2)
+        for notice in comparison_warnings(comparison, arms[0], arm, settings, named=len(arms) > 2)
     ]
     warnings += _inherited_warnings(sides)
     return ComparisonReport(comparisons, settings.confidence, list(dict.fromkeys(warnings)))

@@ -12,8 +12,9 @@ Verdict = Literal["faster", "slower", "inconclusive", "invalid"]
 MissTrend = Literal["fell", "rose", "unchanged", "unclear", "unavailable"]
 RowGroup = Literal["speed", "misses", "pages", "metrics", "transactions", "counters"]
 Better = Literal["lower", "higher", ""]
-# How the runs of two sides lie in time. "unknown" includes runs that alternate without pairs.
-Design = Literal["paired", "sequence", "unknown"]
+# How the runs of two sides lie in time. Only in the first two can a drift favour neither.
+Design = Literal["paired", "independent", "unshuffled_pairs", "sequence", "unknown"]
+PAIRED_DESIGNS = ("paired", "unshuffled_pairs")
 # Where an interval comes from. "reported" is the spread that `perf stat -r` printed.
 Method = Literal["paired", "repeats", "series", "reported", ""]
 
@@ -32,6 +33,7 @@ class Settings:
     confidence: float = 0.95
     effect: float = 0.02  # the change for which to state the runs needed
     paired: bool = False  # an experiment's runs are paired without it
+    independent: bool = False  # the user's word that no drift favours a side
     lower_is_better: bool | None = None  # of the score; None goes by its pattern
     transactions: tuple[float, float] | None = None  # in one run of each side
 
@@ -49,7 +51,8 @@ class Row:
     ratio: float | None = None  # after over before
     ci: Bounds | None = None  # of the ratio
     method: Method = ""
-    drifting_ci: Bounds | None = None  # for "repeats": had they been made one side after the other
+    independent_ci: Bounds | None = None  # the t interval, which allows for no drift
+    of_windows: bool = False  # its values are intervals or scores within a run
     requested: bool = False  # by name, so that --strict applies
     noise: float | None = None  # sd of the difference between two runs, as a share of `before`
     # Each run's value, or each interval's where a side is one run with a series.
@@ -72,8 +75,9 @@ class Row:
 
     @property
     def may_be_drift(self) -> bool:
-        low, high = self.drifting_ci or (0, 0)
-        return bool(self.change) and low <= 1 <= high
+        """Whether the allowance for a drift is all that keeps 1 inside the interval."""
+        low, high = self.independent_ci or (1, 1)
+        return not self.change and not low <= 1 <= high
 
 
 @dataclass(frozen=True)
@@ -116,7 +120,7 @@ class Comparison:
     candidate: Side
     rows: list[Row]  # time or throughput first
     confidence: float  # of each interval: above the report's when there are several candidates
-    paired: bool = False
+    design: Design = "unknown"
     verdict: Verdict = "inconclusive"
     deciding: Row | None = None  # the row that the verdict is about
     speed_statement: str = ""  # whether the work got faster, or why the result is invalid
@@ -131,6 +135,10 @@ class Comparison:
     objects: list[ShareChange] = field(default_factory=list)  # largest change first
     functions: list[ShareChange] = field(default_factory=list)
     backing: list[Backing] = field(default_factory=list)
+
+    @property
+    def paired(self) -> bool:
+        return self.design in PAIRED_DESIGNS
 
 
 @dataclass

@@ -1,28 +1,13 @@
 """Sets each figure of one side against the other's, with the best interval that the data allow."""
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import get_args
 
-from itlbprof.analysis.comparison.records import Design, Row, RowGroup
+from itlbprof.analysis.comparison.intervals import add_interval, add_paired_interval
+from itlbprof.analysis.comparison.records import PAIRED_DESIGNS, Design, Row, RowGroup
+from itlbprof.analysis.comparison.sample import Sample
 from itlbprof.analysis.figures import Figure
-from itlbprof.analysis.statistics.ratios import (
-    Estimate,
-    Summary,
-    estimate_mean,
-    paired_ratio_bounds,
-    ratio_bounds,
-    standard_deviation,
-    summarise,
-)
-from itlbprof.analysis.statistics.series import (
-    FEWEST_IN_SERIES,
-    FEWEST_TO_JUDGE_ORDER,
-    depend_on_order,
-    estimate_series_mean,
-    series_ratio_bounds,
-)
 from itlbprof.run.notice import Evidence
 
 RunFigures = Sequence[Sequence[Figure]]  # of each run of one side
@@ -30,88 +15,18 @@ RunFigures = Sequence[Sequence[Figure]]  # of each run of one side
 _WEAKEST_FIRST: tuple[Evidence, ...] = ("unavailable", "simulated", "approximated", "counted")
 
 
-class _Sample:
-    """One figure over the runs of one side."""
-
-    def __init__(self, figures: Sequence[Figure | None]) -> None:
-        self.by_run = [figure.value if figure else None for figure in figures]
-        self.figures = [figure for figure in figures if figure and figure.value is not None]
-        self.values = [value for value in self.by_run if value is not None]
-        self.mean = math.fsum(self.values) / len(self.values) if self.values else None
-        self.series: Sequence[float] = []
-        if len(self.figures) == 1 and len(self.figures[0].series) >= FEWEST_IN_SERIES:
-            self.series = self._centred(self.figures[0].series)
-        self.in_order = self.series or self.values
-
-    def _centred(self, series: Sequence[float]) -> list[float]:
-        """The series says how much the figure varies; the totals say what it is."""
-        mean = math.fsum(series) / len(series)
-        return [value * self.values[0] / mean for value in series] if mean else []
-
-    @property
-    def estimate(self) -> Estimate | None:
-        if len(self.values) > 1:
-            return estimate_mean(self.values)
-        if self.figures and (reported := self.figures[0].reported):
-            return reported
-        return estimate_series_mean(self.series) if self.series else None
-
-    def summary(self, confidence: float) -> Summary | None:
-        if self.series:
-            return summarise(self.figures[0].series, None)
-        return summarise(self.values, confidence) if self.values else None
-
-
-def _pairs(before: _Sample, after: _Sample) -> tuple[list[float], list[float]]:
+def _pairs(before: Sample, after: Sample) -> tuple[list[float], list[float]]:
     both = zip(before.by_run, after.by_run, strict=True)
     complete = [(b, a) for b, a in both if b is not None and a is not None]
     return [b for b, _ in complete], [a for _, a in complete]
 
 
-def _add_paired_interval(
-    row: Row, before: Sequence[float], after: Sequence[float], confidence: float
-) -> None:
-    row.method, row.ci = "paired", paired_ratio_bounds(before, after, confidence)
-    if row.before and row.ratio:
-        differences = [a / row.ratio - b for b, a in zip(before, after, strict=True)]
-        row.noise = standard_deviation(differences) / row.before
-
-
-def _is_a_series(before: _Sample, after: _Sample, design: Design) -> bool:
-    fewest = min(len(before.in_order), len(after.in_order))
-    if before.series or after.series:
-        return fewest >= FEWEST_IN_SERIES
-    if design == "sequence":
-        return fewest >= FEWEST_TO_JUDGE_ORDER
-    return depend_on_order(before.values, after.values)
-
-
-def _add_interval(
-    row: Row, before: _Sample, after: _Sample, design: Design, confidence: float
-) -> None:
-    windows = bool(before.series or after.series)
-    if _is_a_series(before, after, design):
-        row.method = "series"
-        row.ci = series_ratio_bounds(before.in_order, after.in_order, confidence)
-    elif (first := before.estimate) and (second := after.estimate):
-        repeated = len(before.values) > 1 or len(after.values) > 1
-        row.method = "series" if windows else "repeats" if repeated else "reported"
-        row.ci = ratio_bounds(first, second, confidence)
-        if min(len(before.values), len(after.values)) >= FEWEST_IN_SERIES:
-            row.drifting_ci = series_ratio_bounds(before.values, after.values, confidence)
-        if row.ratio and not windows:
-            spreads = (
-                each.error * math.sqrt(each.freedom + 1) / each.mean for each in (first, second)
-            )
-            row.noise = math.hypot(*spreads)
-
-
-def _row(named: Figure, before: _Sample, after: _Sample, design: Design, confidence: float) -> Row:
-    if paired := design == "paired":
+def _row(named: Figure, before: Sample, after: Sample, design: Design, confidence: float) -> Row:
+    if paired := design in PAIRED_DESIGNS:
         firsts, seconds = _pairs(before, after)
         if paired := len(firsts) > 1:
-            before = _Sample([replace(before.figures[0], value=value) for value in firsts])
-            after = _Sample([replace(after.figures[0], value=value) for value in seconds])
+            before = Sample([replace(before.figures[0], value=value) for value in firsts])
+            after = Sample([replace(after.figures[0], value=value) for value in seconds])
     row = Row(named.name, named.group, before.mean, after.mean, named.pmu, named.unit, named.better)
     row.requested = named.requested
     labels = [figure.evidence for figure in before.figures + after.figures]
@@ -124,9 +39,9 @@ def _row(named: Figure, before: _Sample, after: _Sample, design: Design, confide
     if not has_spread or min(*before.in_order, *after.in_order) < 0:
         return row
     if paired:
-        _add_paired_interval(row, before.values, after.values, confidence)
+        add_paired_interval(row, before, after, design, confidence)
     else:
-        _add_interval(row, before, after, design, confidence)
+        add_interval(row, before, after, design, confidence)
     return row
 
 
@@ -139,7 +54,7 @@ def _rows(
     ]
     named = {key: figure for side in sides for run in side for key, figure in run.items()}
     for key, figure in named.items():
-        first, second = (_Sample([run.get(key) for run in side]) for side in sides)
+        first, second = (Sample([run.get(key) for run in side]) for side in sides)
         if first.values or second.values or figure.requested:
             yield _row(figure, first, second, design, confidence)
 

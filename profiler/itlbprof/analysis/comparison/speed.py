@@ -65,7 +65,7 @@ def _basis(comparison: Comparison, row: Row) -> str:
         return f"over {plural(first, 'pair')} of runs"
     if row.method == "reported":
         return "by the spread that perf stat -r printed"
-    is_windows = comparison.baseline.runs == comparison.candidate.runs == 1
+    is_windows = row.of_windows and comparison.baseline.runs == comparison.candidate.runs == 1
     return f"over {first:,} and {second:,} {'values in two windows' if is_windows else 'runs'}"
 
 
@@ -104,6 +104,8 @@ def _what_is_ruled_out(comparison: Comparison, row: Row) -> str:
             f" Detecting {100 * comparison.effect:g}% would take about "
             f"{plural(comparison.runs_needed, 'run')} a side."
         )
+        if comparison.design in ("sequence", "unknown"):
+            text += " They must be shuffled in time, as `experiment` does."
     return text
 
 

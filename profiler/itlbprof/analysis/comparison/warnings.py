@@ -3,8 +3,9 @@
 import statistics
 from collections.abc import Callable, Iterator, Sequence
 
+from itlbprof.analysis.comparison.order import order_of
 from itlbprof.analysis.comparison.pages import page_size_changed
-from itlbprof.analysis.comparison.records import Arm, Comparison, Row
+from itlbprof.analysis.comparison.records import Arm, Comparison, Row, Settings
 from itlbprof.analysis.comparison.speed import signed_change
 from itlbprof.analysis.figures import ELAPSED, times_its_work, window_s
 from itlbprof.analysis.report import Report
@@ -106,30 +107,51 @@ def _pages(comparison: Comparison, runs: Sequence[Run]) -> Iterator[Notice]:
         )
 
 
-def _drift(row: Row) -> Iterator[Notice]:
-    """No test on the values can rule out a drift that is small beside their noise."""
-    if row.drifting_ci and row.may_be_drift:
-        low, high = map(signed_change, row.drifting_ci)
+def _order(comparison: Comparison, before: Arm, after: Arm, settings: Settings) -> Iterator[Notice]:
+    runs = before.runs + after.runs
+    if any(run.simulations for run in runs):
+        return
+    in_sequence = len(runs) > 2 and order_of(before, after) == "sequence"
+    if settings.paired and in_sequence and not settings.independent:
         yield Notice(
-            "drift_not_ruled_out",
-            "The verdict takes the runs as independent. If one side ran after the other, a slow "
-            f"drift could explain it: allowing for one, the interval is {low} to {high}. "
-            "Alternate the runs and use --paired, or use `experiment`.",
+            "not_paired",
+            "--paired was left aside: by their start times, all runs of one side came before the "
+            "other's. Add --independent to pair them all the same.",
         )
-
-
-def _design(comparison: Comparison, runs: Sequence[Run]) -> Iterator[Notice]:
-    row = comparison.deciding
-    if not comparison.paired and not any(run.simulations for run in runs):
+    if in_sequence or comparison.design in ("sequence", "unknown"):
         sides = "Two windows" if len(runs) == 2 else "Two sets of runs"
         yield Notice(
             "not_interleaved",
             f"{sides} in sequence are weaker evidence than `experiment`: the load or the "
             "machine may have changed in between.",
         )
+
+
+def _how_to_settle(row: Row, runs: Sequence[Run]) -> str:
+    if all(run.trial for run in runs):
+        return "By chance, one arm ran first in every round. Use more --runs."
+    if row.method == "reported":
+        return "To settle it, use `experiment`, or keep each repeat: `perf stat -r N --table`."
+    return (
+        "To settle it, use `experiment`. If the runs of the two sides were shuffled in time, add "
+        "--independent."
+    )
+
+
+def _drift(row: Row, runs: Sequence[Run]) -> Iterator[Notice]:
+    if row.independent_ci and row.may_be_drift:
+        low, high = map(signed_change, row.independent_ci)
+        yield Notice(
+            "drift_not_ruled_out",
+            "A slow drift of the machine could explain this change, and the interval allows for "
+            f"one. Without that, it would be {low} to {high}. {_how_to_settle(row, runs)}",
+        )
+
+
+def _doubts_about(row: Row | None, runs: Sequence[Run]) -> Iterator[Notice]:
     if row is None:
         return
-    yield from _drift(row)
+    yield from _drift(row, runs)
     if row.name == ELAPSED and any(run.target.load for run in runs):
         yield Notice(
             "load_timed",
@@ -147,7 +169,7 @@ def _design(comparison: Comparison, runs: Sequence[Run]) -> Iterator[Notice]:
 
 
 def comparison_warnings(
-    comparison: Comparison, before: Arm, after: Arm, named: bool
+    comparison: Comparison, before: Arm, after: Arm, settings: Settings, named: bool
 ) -> Iterator[Notice]:
     """`named` says which candidate a warning is about."""
     runs = before.runs + after.runs
@@ -157,6 +179,7 @@ def comparison_warnings(
         notices.append(Notice("same_run", "The same run is on both sides."))
     if comparison.verdict != "invalid":
         notices += [*_duration([before, after]), *_pages(comparison, runs)]
-        notices += _design(comparison, runs)
+        notices += _order(comparison, before, after, settings)
+        notices += _doubts_about(comparison.deciding, runs)
     for notice in notices:
         yield Notice(notice.code, f"{after.name}: {notice.text}") if named else notice

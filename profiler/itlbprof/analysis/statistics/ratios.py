@@ -37,6 +37,11 @@ class Estimate:
     error: float  # its standard error
     freedom: float
 
+    @property
+    def spread(self) -> float:
+        """The sd of one of its values, as a share of the mean."""
+        return self.error * math.sqrt(self.freedom + 1) / self.mean
+
 
 def standard_deviation(values: Sequence[float]) -> float:
     mean = statistics.fmean(values)

@@ -8,16 +8,14 @@ from itertools import pairwise
 from itlbprof.analysis.statistics.ratios import Bounds, Estimate, estimate_mean, ratio_bounds
 
 FEWEST_IN_SERIES = 3
-FEWEST_TO_JUDGE_ORDER = 10
 _MOST_COSINES = 12
 # A trend too weak to see in a window still shifts the next window's mean. These two keep the
 # coverage in simulations at any steady trend, at about twice the width of a plain t interval.
 _NOISE_ALLOWANCE = 1.3
 _TREND_ALLOWANCE = 1.5
-_ORDER_Z = statistics.NormalDist().inv_cdf(0.985)
 
 
-def _deviations(values: Sequence[float]) -> list[float]:
+def deviations_of(values: Sequence[float]) -> list[float]:
     """As shares of the mean."""
     mean = statistics.fmean(values)
     return [value / mean - 1 if mean else 0.0 for value in values]
@@ -30,28 +28,10 @@ def _neighbour_correlation(deviations: Sequence[float]) -> float:
     return 1 - steps / (2 * squares) if squares else 0.0
 
 
-def _trend(values: Sequence[float]) -> float:
+def trend_of(values: Sequence[float]) -> float:
     """The fitted change from the start of the window to its end, as a share of the mean."""
     positions = [at / len(values) for at in range(len(values))]
-    return statistics.linear_regression(positions, _deviations(values)).slope
-
-
-def _order_scores(values: Sequence[float]) -> tuple[float, float]:
-    """Of likeness between neighbours, and of a trend. Both are about N(0, 1) by chance."""
-    count, deviations = len(values), _deviations(values)
-    if len(set(deviations)) == 1:
-        return 0.0, 0.0
-    likeness = _neighbour_correlation(deviations) / math.sqrt((count - 2) / (count * count - 1))
-    return likeness, statistics.correlation(range(count), deviations) * math.sqrt(count - 1)
-
-
-def depend_on_order(before: Sequence[float], after: Sequence[float]) -> bool:
-    """Whether repeats show that they are not independent."""
-    if min(len(before), len(after)) < FEWEST_TO_JUDGE_ORDER:
-        return False
-    scores = zip(_order_scores(before), _order_scores(after), strict=True)
-    likeness, trend = (sum(both) / math.sqrt(2) for both in scores)
-    return max(likeness, abs(trend)) > _ORDER_Z
+    return statistics.linear_regression(positions, deviations_of(values)).slope
 
 
 def estimate_series_mean(values: Sequence[float]) -> Estimate:
@@ -60,8 +40,8 @@ def estimate_series_mean(values: Sequence[float]) -> Estimate:
     This is the equal-weighted cosine estimator. Each swing is scaled up to frequency zero as
     in a first-order autoregression, since a short window hides the swings slower than itself.
     """
-    count, deviations = len(values), _deviations(values)
-    cosines = min(_MOST_COSINES, max(2, round(0.5 * count ** (2 / 3))))
+    count, deviations = len(values), deviations_of(values)
+    cosines = min(_MOST_COSINES, count - 1, max(2, round(0.5 * count ** (2 / 3))))
     seen = _neighbour_correlation(deviations)
     memory = min(max(0.0, seen * (1 + 4 / count)), 1 - 1 / count)
     variance = 0.0
@@ -87,5 +67,5 @@ def series_ratio_bounds(
         return 0.0, 0.0
     bounds = ratio_bounds(first, second, confidence)
     low, high = (ratio * (bound / ratio) ** _NOISE_ALLOWANCE for bound in bounds)
-    drift = math.exp(_TREND_ALLOWANCE * (_trend(before) + _trend(after)) / 2)
+    drift = math.exp(_TREND_ALLOWANCE * (trend_of(before) + trend_of(after)) / 2)
     return low / max(1.0, drift), high / min(1.0, drift)

@@ -56,8 +56,8 @@ class Experiment:
 
     def _round(self, number: int, request: Request, ready: Preparation) -> Round:
         variants, runs = self._plan.variants, {}
-        for position in shuffled_order(len(variants), random.SystemRandom()):
-            variant = variants[position]
+        for position, arm in enumerate(shuffled_order(len(variants), random.SystemRandom())):
+            variant = variants[arm]
             trial = Trial(
                 self._identifier,
                 variant.name,
@@ -65,10 +65,11 @@ class Experiment:
                 candidates=len(variants) - 1,
                 intended_pages=variant.intended_pages,
                 lower_is_better=self._plan.lower_is_better,
+                position=position,
             )
-            runs[position] = self._bench.run(variant, request, ready, trial)
-            runs[position].warnings += self._notices
-        return [runs[position] for position in sorted(runs)]
+            runs[arm] = self._bench.run(variant, request, ready, trial)
+            runs[arm].warnings += self._notices
+        return [runs[arm] for arm in sorted(runs)]
 
     def _is_spoilt(self, runs: Sequence[Run]) -> bool:
         arms = [Arm(each.name, [run]) for each, run in zip(self._plan.variants, runs, strict=True)]

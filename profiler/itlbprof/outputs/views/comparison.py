@@ -191,6 +191,7 @@ def _row_data(row: Row) -> dict[str, Any]:
         "after": row.after,
         "ratio": row.ratio,
         "ci": row.ci,
+        "ci_independent": row.independent_ci,
         "pmu": row.pmu or None,
         "unit": row.unit,
         "evidence": row.evidence,

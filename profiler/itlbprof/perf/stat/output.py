@@ -1,7 +1,9 @@
 """Reads the output of `perf stat`: any version, format and locale, as printed or as pasted."""
 
 import contextlib
+import math
 import re
+import statistics
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -30,6 +32,7 @@ class StatOutput:
     counting: Counting
     elapsed_s: float | None = None
     elapsed_relative_error: float | None = None  # of the mean, from `perf stat -r`
+    elapsed_repeats_s: list[float] = field(default_factory=list)  # from its --table
     command: list[str] = field(default_factory=list)  # perf prints it without its quoting
     started: str = ""  # ISO 8601 without a zone, since perf prints local time
     attached: bool = False  # perf watched CPUs or processes, not a command of its own
@@ -88,12 +91,29 @@ def _read_run(run: PrintedRun, source: str) -> StatOutput:
         output.elapsed_s = _wall_clock_s(counting)
     if repeats := _REPEATS.search(run.header):
         counting.repeats = int(repeats[1])
+    if run.table:
+        _read_table(run, output, source)
     if run.header and (subject := _SUBJECT.fullmatch(run.header)):
         output.attached = bool(subject[1] or _NOT_A_COMMAND.fullmatch(subject[2]))
         output.command = [] if output.attached else subject[2].split()
         output.of_tasks = bool(subject[1] or output.command)
     output.of_tasks |= any(row.cgroup for row in run.rows)
     return output
+
+
+def _read_table(run: PrintedRun, output: StatOutput, source: str) -> None:
+    seconds = [plain_number(each) for each in run.table]
+    is_whole = len(seconds) == output.counting.repeats and min(seconds) > 0
+    if is_whole and math.isclose(statistics.fmean(seconds), output.elapsed_s or 0, rel_tol=0.01):
+        output.elapsed_repeats_s = seconds
+        return
+    output.warnings.append(
+        Notice(
+            "table_ignored",
+            f"{source}: the table of {plural(len(seconds), 'time')} does not match the number of "
+            "runs in the header and the mean in the last line, so it was left out.",
+        )
+    )
 
 
 def _wall_clock_s(counting: Counting) -> float | None:

@@ -22,6 +22,7 @@ _FOOTER = re.compile(
     rf"(?<![\d.,])(?P<seconds>{_DECIMAL})(?:\s+\+-\s+(?P<error>{_DECIMAL}))?\s+seconds time elapsed"
     rf"(?:\s+\(\s*\+-\s*(?P<percent>{_DECIMAL})%)?"
 )
+_TABLE_ROW = re.compile(rf"\s*({_DECIMAL})\s+\([+-]{_DECIMAL}\)[\s#]*")
 
 
 @dataclass
@@ -31,6 +32,7 @@ class PrintedRun:
     footer: re.Match[str] | None = None
     rows: list[Row] = field(default_factory=list)
     unread: list[int] = field(default_factory=list)  # lines that may be damaged rows
+    table: list[str] = field(default_factory=list)  # the seconds of each repeat, from --table
 
     @property
     def has_intervals(self) -> bool:
@@ -47,6 +49,9 @@ def find_runs(lines: Sequence[str], separator: str | None) -> list[PrintedRun]:
     read = {row.line for row in rows}
     for run, end in zip(runs, [*(run.first_line for run in runs[1:]), len(lines) + 1], strict=True):
         others = (number for number in range(run.first_line, end) if number not in read)
+        if run.footer:
+            own = lines[run.first_line - 1 : end - 1]
+            run.table = [row[1] for line in own if (row := _TABLE_ROW.fullmatch(line))]
         run.unread = [number for number in others if _resembles_row(lines[number - 1])]
         run.unread = sorted(run.unread + _lost_their_time(run.rows))
         run.rows = _without_program_output(run)

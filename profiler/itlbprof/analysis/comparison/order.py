@@ -1,0 +1,79 @@
+"""How the runs of two sides lie in time, which decides what a drift can do to them."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import pairwise
+from typing import Literal
+
+from itlbprof.analysis.comparison.records import Arm, Design, Settings
+from itlbprof.errors import UsageError
+from itlbprof.wording import plural
+
+Order = Literal["mixed", "sequence", "unknown"]
+
+# A shuffle changes sides at half of its runs, and leaves neither side earlier on the whole.
+_FEWEST_CHANGES = 0.4
+_MOST_RANK_Z = 1.2
+
+
+def _start_times(arm: Arm) -> list[str]:
+    """To the second and without a zone, as perf stat writes them. Empty unless all have one."""
+    times = [run.started[:19] for run in arm.runs]
+    return times if all(times) else []
+
+
+def in_order_measured(arm: Arm) -> Arm:
+    if not _start_times(arm) or any(run.trial for run in arm.runs):
+        return arm
+    return replace(arm, runs=sorted(arm.runs, key=lambda run: run.started[:19]))
+
+
+def _is_mixed(first: Sequence[str], second: Sequence[str]) -> bool:
+    """Where two runs start in the same second, takes that of `first` for the earlier."""
+    runs = sorted([(time, 0) for time in first] + [(time, 1) for time in second])
+    changes = sum(earlier != later for (_, earlier), (_, later) in pairwise(runs))
+    lead = sum(at - (len(runs) - 1) / 2 for at, (_, side) in enumerate(runs) if side)
+    by_chance = math.sqrt(len(first) * len(second) * (len(runs) + 1) / 12)
+    return changes >= _FEWEST_CHANGES * len(runs) and abs(lead) <= _MOST_RANK_Z * by_chance
+
+
+def order_of(before: Arm, after: Arm) -> Order:
+    """By their start times. Those of the files do not survive a copy."""
+    first, second = _start_times(before), _start_times(after)
+    if not first or not second:
+        return "unknown"
+    if max(first) < min(second) or max(second) < min(first):
+        return "sequence"
+    return "mixed" if _is_mixed(first, second) and _is_mixed(second, first) else "unknown"
+
+
+def _rounds(arm: Arm) -> list[tuple[str, int] | None]:
+    return [(run.trial.experiment, run.trial.round) if run.trial else None for run in arm.runs]
+
+
+def _positions(arm: Arm) -> list[int]:
+    return [run.trial.position or 0 for run in arm.runs if run.trial]
+
+
+def _one_always_ran_first(before: Arm, after: Arm) -> bool:
+    """As it does by chance in one of four experiments of three rounds."""
+    gaps = [a - b for b, a in zip(_positions(before), _positions(after), strict=True)]
+    return min(gaps) > 0 or max(gaps) < 0
+
+
+def design_of(before: Arm, after: Arm, settings: Settings) -> Design:
+    if settings.paired and len(before.runs) != len(after.runs):
+        raise UsageError(
+            f"--paired was given {plural(len(before.runs), 'run')} before and "
+            f"{len(after.runs):,} after",
+            "the same number on each side; they are paired in the order of their names",
+        )
+    if all(_rounds(before)) and _rounds(before) == _rounds(after):
+        return "unshuffled_pairs" if _one_always_ran_first(before, after) else "paired"
+    if settings.independent:
+        return "paired" if settings.paired else "independent"
+    order = order_of(before, after)
+    if settings.paired and (order != "sequence" or len(before.runs) == 1):
+        return "unshuffled_pairs"
+    return "independent" if order == "mixed" else order
