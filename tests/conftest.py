@@ -5,6 +5,8 @@ import subprocess
 
 import pytest
 
+from tests.support import huge_pages
+
 
 @functools.cache
 def has_hardware_counters():
@@ -14,6 +16,12 @@ def has_hardware_counters():
         ["perf", "stat", "-x;", "-e", "cycles", "true"], capture_output=True, text=True
     )
     return any(line[:1] in set("123456789") for line in done.stderr.splitlines())
+
+
+@pytest.fixture
+def program_folder(tmp_path):
+    with huge_pages.folder_for_collapsing(tmp_path) as folder:
+        yield folder
 
 
 def pytest_runtest_setup(item):

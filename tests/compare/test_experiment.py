@@ -16,7 +16,6 @@ from tests.support import large_text
 from tests.support.commands import (
     TOOL,
     need,
-    need_root,
     running,
     tool,
     tool_json,
@@ -24,6 +23,7 @@ from tests.support.commands import (
     warning_codes,
 )
 from tests.support.comparing import comparison_of, rows_of
+from tests.support.huge_pages import need_live_collapse
 from tests.support.pmu import pmu_tree
 
 NO_PERF = {"ITLBPROF_PERF": "no-such-perf"}
@@ -41,11 +41,9 @@ def free_port():
 
 
 def collapse(program):
-    need_root()
+    need_live_collapse(program)
     with large_text.spinning(program) as process:
-        done = tool("remap", "-p", process.pid, "--yes", status=None)
-    if done.returncode:
-        pytest.skip("this kernel or file system cannot collapse a file")
+        tool("remap", "-p", process.pid, "--yes")
 
 
 def huge_bytes(comparison, name):
@@ -54,8 +52,8 @@ def huge_bytes(comparison, name):
 
 
 @pytest.mark.parametrize("collapsed", [False, True])
-def test_both_arms_of_the_large_text_example_are_verified(tmp_path, collapsed):
-    program = large_text.build(tmp_path, hot_pages=8192)
+def test_both_arms_of_the_large_text_example_are_verified(program_folder, collapsed):
+    program = large_text.build(program_folder, hot_pages=8192)
     if collapsed:
         collapse(program)
     document = tool_json("experiment", "--runs=2", "--", program, "batch", 50, env=NO_PERF)
@@ -69,7 +67,7 @@ def test_both_arms_of_the_large_text_example_are_verified(tmp_path, collapsed):
 
 def test_saved_runs_compare_alike_and_the_file_stays_as_it_was(program, tmp_path):
     document = tool_json(
-        "experiment", "--runs=3", "-r", "-o", tmp_path, "--", program, "batch", 500
+        "experiment", "--runs=3", "-r", "-o", tmp_path, "--", program, "batch", 8000
     )
     again = tool_json("compare", tmp_path / "small", tmp_path / "huge")
     assert rows_of(again) == rows_of(document)
@@ -225,16 +223,14 @@ def test_an_experiment_that_cannot_be_meant(arguments):
     tool("experiment", *arguments, status=2)
 
 
-def test_attach_remap_attach_compare(tmp_path):
+def test_attach_remap_attach_compare(tmp_path, program_folder):
     need("perf")
-    need_root()
-    program = large_text.build(tmp_path)
+    need_live_collapse(program := large_text.build(program_folder))
     runs = tmp_path / "before.itlb", tmp_path / "after.itlb"
     with large_text.serving(program) as (server, port):
         load = "-e", f"{program} load {port} 1.5 10", "--score", large_text.SCORE
         tool("-p", server.pid, *load, "-r", "-o", runs[0])
-        if tool("remap", "-p", server.pid, "--yes", status=None).returncode:
-            pytest.skip("this kernel or file system cannot collapse a file")
+        tool("remap", "-p", server.pid, "--yes")
         tool("-p", server.pid, *load, "-r", "-o", runs[1])
     document = tool_json("compare", *runs)
     rows = rows_of(document)

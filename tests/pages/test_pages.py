@@ -71,7 +71,8 @@ def test_a_process_on_small_pages_needs_no_perf(example):
     found = named(document, "large_text")
     assert (found["huge_bytes"], found["blocks"], found["movable_bytes"]) == (0, 3, 6 * MIB)
     assert found["text_bytes"] == 6 * MIB + found["edge_bytes"]
-    assert f"remap -p {process.pid}" in found["obstacles"][0]["fix"]
+    fix = f"remap -p {process.pid}" if huge_pages.can_collapse(example) else "run it from tmpfs"
+    assert fix in found["obstacles"][0]["fix"]
     assert obstacle_codes(document, "ld-linux-x86-64.so.2") == ["too_small"]
 
 
@@ -107,8 +108,8 @@ def test_jit_code(advice, codes):
     assert obstacle_codes(document, "[JIT]") == codes
 
 
-def test_jit_code_is_collapsed_only_on_request(example):
-    huge_pages.need_live_collapse(example)
+def test_jit_code_is_collapsed_only_on_request(example, program_folder):
+    huge_pages.need_live_collapse(huge_pages.private_copy(example, program_folder))
     if "[madvise]" not in THP_MODE.read_text():
         pytest.skip("needs the THP mode madvise")
     with holding("MADV_NORMAL") as process:
@@ -132,8 +133,8 @@ def test_thirty_thousand_mappings_are_surveyed_without_smaps(monkeypatch):
 @pytest.mark.parametrize(
     "method", ["thp", "collapse", pytest.param("hugetlb", marks=pytest.mark.exclusive)]
 )
-def test_scanning_the_code_alone_agrees_with_smaps(example, method, monkeypatch, tmp_path):
-    program = huge_pages.private_copy(example, tmp_path)
+def test_scanning_the_code_alone_agrees_with_smaps(example, method, monkeypatch, program_folder):
+    program = huge_pages.private_copy(example, program_folder)
     environment = preload_environment(method)
     with huge_pages.ready_for(method, program), large_text.spinning(program, env=environment) as p:
         by_smaps = pages.survey_pages([p.pid]).regions
@@ -188,19 +189,19 @@ def test_a_process_that_is_not_ours(example):
 
 
 @pytest.mark.exclusive
-def test_the_thp_mode_and_an_empty_pool(example):
-    huge_pages.need_collapse(example)
+def test_the_thp_mode_and_an_empty_pool(example, program_folder):
+    huge_pages.need_collapse(copy := huge_pages.private_copy(example, program_folder))
     with huge_pages.setting(THP_MODE, "never"), huge_pages.setting(POOL, 0):
-        document = tool_json("pages", example)
+        document = tool_json("pages", copy)
     assert obstacle_codes(document, "large_text") == ["thp_mode", "empty_pool"]
 
 
-def test_a_binary_is_judged_by_its_alignment(tmp_path):
-    huge_pages.need_collapse(loose := large_text.build(tmp_path, 1100, ["-pie"], "loose"))
+def test_a_binary_is_judged_by_its_alignment(program_folder):
+    huge_pages.need_collapse(loose := large_text.build(program_folder, 1100, ["-pie"], "loose"))
     (obstacle,) = named(tool_json("pages", loose), "loose")["obstacles"]
     assert obstacle["code"] == "segment_alignment"
     flags = obstacle["fix"].split("`")[1].split()
-    fixed = large_text.build(tmp_path, 1100, ["-pie", *flags], "fixed")
+    fixed = large_text.build(program_folder, 1100, ["-pie", *flags], "fixed")
     assert obstacle_codes(tool_json("pages", fixed), "fixed") == ["not_requested"]
     with large_text.serving(fixed, env=preload_environment("collapse")):
         assert named(tool_json("pages", fixed), "fixed")["file_huge_bytes"] == 4 * MIB

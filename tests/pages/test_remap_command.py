@@ -59,16 +59,19 @@ def threaded(tmp_path_factory):
 
 
 @pytest.fixture(params=["c", "threaded", "node", "compiler"])
-def command(request, tmp_path):
+def command(request, program_folder):
+    def copy_of(fixture):
+        return huge_pages.private_copy(request.getfixturevalue(fixture), program_folder)
+
     if request.param == "c":
-        return [huge_pages.private_copy(request.getfixturevalue("example"), tmp_path), "batch", "9"]
+        return [copy_of("example"), "batch", "9"]
     if request.param == "threaded":
-        return [huge_pages.private_copy(request.getfixturevalue("threaded"), tmp_path), "exec"]
+        return [copy_of("threaded"), "exec"]
     if request.param == "node":
-        return [huge_pages.private_copy(huge_pages.large_node(), tmp_path), "-e", SCRIPT]
-    (tmp_path / "f.cpp").write_text(SOURCE)
-    compiler = huge_pages.private_copy(huge_pages.cc1plus(), tmp_path)
-    return [compiler, "-quiet", "-O2", tmp_path / "f.cpp", "-o", "-"]
+        return [huge_pages.private_copy(huge_pages.large_node(), program_folder), "-e", SCRIPT]
+    (program_folder / "f.cpp").write_text(SOURCE)
+    compiler = huge_pages.private_copy(huge_pages.cc1plus(), program_folder)
+    return [compiler, "-quiet", "-O2", program_folder / "f.cpp", "-o", "-"]
 
 
 def is_fixed_or_aligned(program):
@@ -169,8 +172,8 @@ def test_a_launcher_is_told_of_its_large_library(tmp_path):
     tool("remap", "--library", "libreal.so", "--", launcher)
 
 
-def test_the_small_mode_leaves_a_collapsed_file_for_small_pages(example, tmp_path):
-    copy = huge_pages.private_copy(example, tmp_path)
+def test_the_small_mode_leaves_a_collapsed_file_for_small_pages(example, program_folder):
+    copy = huge_pages.private_copy(example, program_folder)
     huge_pages.need_collapse(copy)
     tool("remap", "--method", "collapse", "--yes", "--", copy, "batch", 1)
     with large_text.spinning(copy) as plain:

@@ -30,9 +30,10 @@ def built(tmp_path_factory):
 
 
 @pytest.fixture
-def example(built, tmp_path):
-    huge_pages.need_live_collapse(built)
-    return huge_pages.private_copy(built, tmp_path)
+def example(built, program_folder):
+    copy = huge_pages.private_copy(built, program_folder)
+    huge_pages.need_live_collapse(copy)
+    return copy
 
 
 def real_program(name, folder):
@@ -44,9 +45,9 @@ def real_program(name, folder):
 
 
 @pytest.mark.parametrize("name", ["node", "cc1plus"])
-def test_a_real_program_is_collapsed_while_it_runs(name, tmp_path):
+def test_a_real_program_is_collapsed_while_it_runs(name, program_folder):
     need("perf")
-    command = real_program(name, tmp_path)
+    command = real_program(name, program_folder)
     huge_pages.need_live_collapse(command[0])
     if "segment_alignment" in obstacle_codes(tool_json("pages", command[0]), name):
         pytest.skip(f"this {name} is a PIE with small alignment")
@@ -91,16 +92,16 @@ def test_the_question_on_a_terminal(example, answer, status, huge):
         assert huge_code_bytes(process.pid) == huge
 
 
-def test_hot_keeps_to_the_blocks_with_samples_even_after_a_restart(tmp_path):
+def test_hot_keeps_to_the_blocks_with_samples_even_after_a_restart(tmp_path, program_folder):
     need("perf")
     (tmp_path / "hot.c").write_text(
         '#include <stdio.h>\nint main() { puts("ready"); fflush(stdout); for (;;); }'
     )
     padding = [huge_pages.PROGRAMS / "padding.s"] * 2
     aligned = ["-pie", "-fPIE", "-Wl,-zmax-page-size=2097152"]
-    built = huge_pages.build_padded(tmp_path / "hot", *padding, tmp_path / "hot.c", *aligned)
-    (tmp_path / "copy").mkdir()
-    program = huge_pages.private_copy(built, tmp_path / "copy")
+    (tmp_path / "built").mkdir()
+    built = huge_pages.build_padded(tmp_path / "built/hot", *padding, tmp_path / "hot.c", *aligned)
+    program = huge_pages.private_copy(built, program_folder)
     huge_pages.need_live_collapse(program)
     with large_text.spinning(program) as process:
         tool("-p", process.pid, "-t", 0.3, "-r", "-o", tmp_path / "run.itlb")

@@ -6,6 +6,7 @@ import os
 import re
 import shutil
 import subprocess
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -16,6 +17,8 @@ from tests.support.commands import ROOT, need, need_root
 MIB = 1 << 20
 PROGRAMS = ROOT / "tests/pages/programs"
 THP_MODE = Path("/sys/kernel/mm/transparent_hugepage/enabled")
+SHMEM_MODE = THP_MODE.with_name("shmem_enabled")
+TMPFS = Path("/dev/shm")
 POOL = Path("/sys/kernel/mm/hugepages/hugepages-2048kB/nr_hugepages")
 
 
@@ -24,11 +27,36 @@ def need_thp():
         pytest.skip("needs transparent huge pages of 2 MiB")
 
 
+def can_collapse(path):
+    if Path(path).is_relative_to(TMPFS):
+        return SHMEM_MODE.exists() and "[deny]" not in SHMEM_MODE.read_text()
+    with open(path, "rb") as file:
+        return bool(file_thp_works(file.fileno()))
+
+
+def _tmpfs_holds_programs():
+    if not TMPFS.is_dir():
+        return False
+    room = os.statvfs(TMPFS)
+    return not room.f_flag & os.ST_NOEXEC and room.f_bavail * room.f_frsize > 500 * MIB
+
+
+@contextlib.contextmanager
+def folder_for_collapsing(preferred):
+    """One on tmpfs instead, where this kernel cannot collapse a file in `preferred`."""
+    with tempfile.NamedTemporaryFile(dir=preferred) as probe:
+        works = can_collapse(probe.name)
+    if works or not _tmpfs_holds_programs():
+        yield preferred
+        return
+    with tempfile.TemporaryDirectory(prefix="itlbprof-test-", dir=TMPFS) as folder:
+        yield Path(folder)
+
+
 def need_collapse(path):
     need_thp()
-    with open(path, "rb") as file:
-        if not file_thp_works(file.fileno()):
-            pytest.skip("this kernel has no huge pages for files in the temporary folder")
+    if not can_collapse(path):
+        pytest.skip("this kernel has no huge pages for files in the temporary folder")
 
 
 def need_live_collapse(path):
