@@ -2,12 +2,15 @@
 
 import json
 import os
+import random
+import statistics
 import subprocess
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
-from benchmarks.harness import TOOL, Figure
+from benchmarks.harness import TOOL, Figure, time_command
 from itlbprof.analysis.statistics.series import series_ratio_bounds
 from itlbprof.capture.live.score import compile_score, find_scores
 from tests.support import large_text, noise
@@ -15,6 +18,14 @@ from tests.support import large_text, noise
 _PAIRS = 10
 _SCORES = 20
 _MOST_FALSE = 7
+_SIZES = (2, 3, 5, 10, 20, 50)
+_REAL_SIZES = (5, 20)
+_REAL_DESIGNS = (
+    noise.shuffled_runs,
+    noise.undated_folders,
+    noise.perf_stat_repeats,
+    noise.alternating_pairs,
+)
 
 
 def _rate(name: str, different: Sequence[bool], what: str) -> Figure:
@@ -47,16 +58,46 @@ def _windows(program: Path, seconds: int) -> Figure:
     return _rate("identical windows called different", different, f"pairs of {_SCORES} scores")
 
 
+def _label(design: Callable[..., object]) -> str:
+    return design.__name__.replace("_", " ")
+
+
+def _sequences(scratch: Path, seconds: float) -> Iterator[Figure]:
+    """One compilation again and again, cut into a side before and a side after."""
+    (source := scratch / "small.c").write_text('#include <stdio.h>\nint main() { puts(""); }\n')
+    deadline, times = time.monotonic() + seconds, []
+    while time.monotonic() < deadline or len(times) < 2 * max(_REAL_SIZES):
+        times.append(time_command(["cc", "-O2", "-S", "-o", "-", source]).wall_s)
+    chance = random.Random(0)
+    for size in _REAL_SIZES:
+        cuts = [times[end - 2 * size : end] for end in range(2 * size, len(times) + 1, 2 * size)]
+        what = f"sets of {size} runs a side"
+        for design in _REAL_DESIGNS:
+            intervals = [design(chance, each, 1) for each in cuts]
+            different = [not low <= 1 <= high for low, high in intervals]
+            yield _rate(f"identical {_label(design)} called different", different, what)
+        rows = [noise.row_of(each[:size], each[size:], "independent") for each in cuts]
+        plain = _rate("the folders by a plain t test", [bool(row.change) for row in rows], what)
+        yield replace(plain, at_most=None)
+
+
 def _simulations(trials: int) -> Iterator[Figure]:
-    for design in (noise.experiment, noise.windows, noise.folders, noise.undated_folders):
+    for design in noise.DESIGNS:
+        sizes = noise.sizes_for(design, _SIZES)
         for kind in noise.NOISES:
-            name = f"coverage, {design.__name__.replace('_', ' ')}, {kind.__name__} noise"
-            share = noise.coverage(design, kind, 1, trials)
-            yield Figure(name, 100 * share, "%", f"{trials:,} trials", at_least=100 - _MOST_FALSE)
+            share, size = min((noise.coverage(design, kind, 1, n, trials), n) for n in sizes)
+            name = f"lowest coverage, {_label(design)}, {kind.__name__} noise"
+            detail = f"at {size} a side, {trials:,} trials"
+            yield Figure(name, 100 * share, "%", detail, at_least=100 - _MOST_FALSE)
+        found = noise.intervals(design, noise.normal, 1, 20, trials)
+        margin = statistics.median(high - low for low, high in found) / 2
+        detail = f"20 a side, normal noise of {noise.SD:.0%}"
+        yield Figure(f"median margin, {_label(design)}", 100 * margin, "%", detail)
 
 
 def figures(scratch: Path, quick: bool) -> Iterator[Figure]:
     program = large_text.build(scratch, hot_pages=1024)
     yield _experiments(program, 3 if quick else 140)
     yield _windows(program, 2 if quick else 60)
-    yield from _simulations(50 if quick else 2000)
+    yield from _sequences(scratch, 1 if quick else 120)
+    yield from _simulations(10 if quick else 2000)

@@ -12,6 +12,7 @@ from pathlib import Path
 from benchmarks.harness import TOOL, Figure, time_command
 from itlbprof.capture.pages.survey import survey_pages
 from itlbprof.lab.remap.preload import RemapLog, preload_environment
+from tests.support import huge_pages
 
 _BUILD = Path(__file__).resolve().parents[1] / "examples/large_text/build.py"
 _HEAP_GIB = 2
@@ -58,22 +59,28 @@ def _startup_cost(program: Path, runs: int) -> Figure:
     return Figure("remap start-up, method thp", cost, "ms/MiB", f"{len(costs)} runs")
 
 
-def _experiment(program: Path, case: str, runs: int) -> Figure:
-    command: list[str | Path] = [TOOL, "experiment", f"--runs={runs}", "--json=-", "--", program]
+def _experiment(program: Path, case: str, quick: bool) -> Iterator[Figure]:
+    options = ["--runs=3"] if quick else []
+    command: list[str | Path] = [TOOL, "experiment", *options, "--json=-", "--", program]
     output = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=True)
     [comparison] = json.loads(output.stdout)["comparisons"]
     row = next(row for row in comparison["rows"] if row["name"] == "elapsed_s")
     verified = "verified" if comparison["pages_verified"] else "NOT verified"
     low, high = row["ci"]
     detail = f"{comparison['verdict']}, {verified}, 95% interval {low:.3f} to {high:.3f}"
-    return Figure(f"experiment on the example, {case}", row["ratio"], detail=detail, at_most=1)
+    yield Figure(f"experiment on the example, {case}", row["ratio"], detail=detail)
+    pairs = len(row["after_summary"]["values"])
+    yield Figure("the top of that interval", high, detail=f"{pairs} pairs", at_most=1)
 
 
 def figures(scratch: Path, quick: bool) -> Iterator[Figure]:
     runs, program = 3 if quick else 21, scratch / "large_text"
     subprocess.run([sys.executable, _BUILD, "-o", program], check=True, stdout=subprocess.DEVNULL)
-    yield _experiment(program, "as built", runs)
+    yield from _experiment(program, "as built", quick)
     yield _startup_cost(program, runs)
-    time_command([TOOL, "remap", "--method=collapse", "--yes", "--", program, "batch", "1"])
-    yield _experiment(program, "collapsed beforehand", runs)
+    (scratch / "collapsed").mkdir()
+    with huge_pages.folder_for_collapsing(scratch / "collapsed") as folder:
+        copy = huge_pages.private_copy(program, folder)
+        time_command([TOOL, "remap", "--method=collapse", "--yes", "--", copy, "batch", "1"])
+        yield from _experiment(copy, "collapsed beforehand", quick)
     yield _survey_cost(runs)
