@@ -74,6 +74,16 @@ def test_the_side_that_always_runs_second_does_not_win_by_that(change, verdict):
     assert compared(*sides_in("ba" * 9, **{change: 0.01}), paired=True)[0].verdict == verdict
 
 
+@pytest.mark.parametrize("paired", [False, True])
+@pytest.mark.parametrize(
+    ("order", "gain", "warned"), [("baba", 0.1, True), ("baab", 0.1, False), ("baba", 0, False)]
+)
+def test_a_verdict_from_sides_that_took_turns_says_so(order, gain, warned, paired):
+    comparison, codes = compared(*sides_in(order * 3, gain=gain), paired=paired)
+    assert comparison.verdict == ("faster" if gain else "inconclusive")
+    assert ("fixed_order" in codes) == warned
+
+
 @pytest.mark.parametrize(("order", "same"), [("bababa", True), ("baabba", False)])
 def test_an_experiment_whose_shuffle_came_out_alike_each_round_allows_for_that(order, same):
     sides = sides_in(order, step=0.02)

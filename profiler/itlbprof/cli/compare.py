@@ -26,7 +26,11 @@ def _check_one_arm_in(name: str) -> None:
 @click.command(epilog=_EXAMPLES)
 @click.argument("before", type=click.Path())
 @click.argument("after", type=click.Path())
-@click.option("--paired", is_flag=True, help="The two folders' nth runs were made back to back.")
+@click.option(
+    "--paired",
+    is_flag=True,
+    help="The two folders' nth runs were made back to back, in random order.",
+)
 @click.option(
     "--independent",
     is_flag=True,

@@ -48,6 +48,12 @@ def order_of(before: Arm, after: Arm) -> Order:
     return "mixed" if _is_mixed(first, second) and _is_mixed(second, first) else "unknown"
 
 
+def each_led_at_times(before: Arm, after: Arm) -> bool:
+    """Whether start times show that the sides did not simply take turns."""
+    times = list(zip(_start_times(before), _start_times(after), strict=False))
+    return any(b < a for b, a in times) and any(a < b for b, a in times)
+
+
 def _rounds(arm: Arm) -> list[tuple[str, int] | None]:
     return [(run.trial.experiment, run.trial.round) if run.trial else None for run in arm.runs]
 

@@ -3,7 +3,7 @@
 import statistics
 from collections.abc import Callable, Iterator, Sequence
 
-from itlbprof.analysis.comparison.order import order_of
+from itlbprof.analysis.comparison.order import each_led_at_times, order_of
 from itlbprof.analysis.comparison.pages import page_size_changed
 from itlbprof.analysis.comparison.records import Arm, Comparison, Row, Settings
 from itlbprof.analysis.comparison.speed import signed_change
@@ -127,6 +127,18 @@ def _order(comparison: Comparison, before: Arm, after: Arm, settings: Settings) 
         )
 
 
+def _rhythm(comparison: Comparison, before: Arm, after: Arm) -> Iterator[Notice]:
+    """No interval can allow for this: the rhythm and the change leave the same numbers."""
+    in_turn = comparison.design in ("unshuffled_pairs", "independent")
+    if in_turn and comparison.verdict != "inconclusive" and not each_led_at_times(before, after):
+        yield Notice(
+            "fixed_order",
+            "Nothing shows that the order of the sides varied. If they took turns, a rhythm of the "
+            "machine can favour one, as when new processes land on two CPUs in turn. Toss a coin "
+            "for each pair, or use `experiment`.",
+        )
+
+
 def _how_to_settle(row: Row, runs: Sequence[Run]) -> str:
     if all(run.trial for run in runs):
         return "By chance, one arm ran first in every round. Use more --runs."
@@ -180,6 +192,8 @@ def comparison_warnings(
     if comparison.verdict != "invalid":
         notices += [*_duration([before, after]), *_pages(comparison, runs)]
         notices += _order(comparison, before, after, settings)
+        if not settings.independent and not any(run.trial for run in runs):
+            notices += _rhythm(comparison, before, after)
         notices += _doubts_about(comparison.deciding, runs)
     for notice in notices:
         yield Notice(notice.code, f"{after.name}: {notice.text}") if named else notice
