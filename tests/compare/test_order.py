@@ -5,7 +5,7 @@ import pytest
 from itlbprof import api
 from itlbprof.run.file import encode_run
 from itlbprof.run.trial import Trial
-from tests.support.commands import tool_json, warning_codes
+from tests.support.commands import tool, tool_json, warning_codes
 from tests.support.comparing import compared, comparison_of, report_on, rows_of, timed_run
 from tests.support.noise import start_time
 
@@ -128,6 +128,15 @@ def test_the_spread_that_perf_stat_printed_may_all_be_drift(tmp_path, after, ver
     assert bool(advice) == (verdict == "inconclusive")
 
 
+def test_an_interval_that_says_nothing_stays_short(tmp_path):
+    files = [repeated(tmp_path / name, 2, 0.005) for name in "ab"]
+    for file in files:
+        file.write_text(file.read_text().replace("( +-  0.50% )", "( +-900.00% )", 1))
+    text = tool("compare", *files, "--html", tmp_path / "html").stdout
+    assert "2.35e+17" in text and "2.35e+17" in (tmp_path / "html").read_text()
+    assert "(perf stat -r 10)" in text and "Two sets of runs" in text
+
+
 def test_the_t_interval_for_the_spread_that_perf_stat_printed(tmp_path):
     files = repeated(tmp_path / "before", 2, 0.005), repeated(tmp_path / "after", 1.9, 0.005)
     expected = pytest.approx([0.9360, 0.9642], abs=2e-4)
@@ -146,7 +155,8 @@ def test_perf_stats_table_tells_noise_from_drift(tmp_path, steps, verdict):
         repeated(tmp_path / str(mean), mean, 0.005, [mean + step / 200 for step in steps])
         for mean in (2, 1.9)
     ]
-    document = tool_json("compare", *files)
+    document = tool_json("compare", *files, "--html", tmp_path / "html")
+    assert "A dot is one run" in (tmp_path / "html").read_text()
     assert comparison_of(document)["verdict"] == verdict
     assert rows_of(document)["elapsed_s"]["method"] == "series"
     assert "table_ignored" not in warning_codes(document)

@@ -119,7 +119,8 @@ def _order(comparison: Comparison, before: Arm, after: Arm, settings: Settings) 
             "other's. Add --independent to pair them all the same.",
         )
     if in_sequence or comparison.design in ("sequence", "unknown"):
-        sides = "Two windows" if len(runs) == 2 else "Two sets of runs"
+        repeated = len(runs) > 2 or any(run.counting.repeats > 1 for run in runs)
+        sides = "Two sets of runs" if repeated else "Two windows"
         yield Notice(
             "not_interleaved",
             f"{sides} in sequence are weaker evidence than `experiment`: the load or the "

@@ -10,7 +10,7 @@ from itlbprof.analysis.comparison.records import Comparison, Row
 from itlbprof.analysis.comparison.speed import confidence_label
 from itlbprof.outputs.html.page import Figure
 from itlbprof.outputs.html.plot import Scale
-from itlbprof.outputs.views.comparison import spell_value
+from itlbprof.outputs.views.comparison import VAST_RATIO, spell_value
 
 _GROUP_TITLES = {
     "speed": "Speed",
@@ -51,6 +51,8 @@ def _spell_ratio(ratio: float | None) -> str:
         return "n/a"
     if not math.isfinite(ratio):
         return "∞"
+    if ratio >= VAST_RATIO:
+        return f"{ratio:.3g}"
     return f"{ratio:.3f}" if 0.1 <= ratio < 10 else wording.number(ratio)
 
 

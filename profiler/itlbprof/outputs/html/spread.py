@@ -42,8 +42,7 @@ def _strip(comparison: Comparison, row: Row) -> Strip | None:
     sides = ((comparison.baseline, before), (comparison.candidate, after))
     scale = scale_for(before.values + after.values, "share" if row.unit == "share" else "number")
     unit = f" ({row.unit})" if row.unit not in ("", "share") else ""
-    one_run = comparison.baseline.runs == comparison.candidate.runs == 1
-    dot = "interval of the run" if one_run else "run"
+    dot = "interval of the run" if row.of_windows else "run"
     caption = f"A dot is one {dot}, and the line is the median."
     if max(len(before.values), len(after.values)) > _MOST_DOTS:
         caption += f" At most {_MOST_DOTS} are drawn, evenly spaced by rank."

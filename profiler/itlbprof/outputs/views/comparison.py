@@ -10,6 +10,7 @@ from itlbprof.analysis.comparison.speed import confidence_label
 from itlbprof.outputs.document import Block, Column, Facts, Section, Table, Text, Tone, Value
 
 _TONES: dict[str, Tone] = {"faster": "good", "slower": "bad", "invalid": "bad"}
+VAST_RATIO = 1e6  # as at the top of an interval that says nothing
 _BRIEF_ROWS = 8
 _NOTABLE_S = 0.001
 
@@ -34,6 +35,12 @@ class _FineColumn(Column):
         return f"{value:.3f}" if 0.1 <= value < 1 else wording.number(value, 4)
 
 
+class _RatioColumn(_FineColumn):
+    def spell(self, value: Value) -> str:
+        is_vast = isinstance(value, float) and value >= VAST_RATIO
+        return f"{value:.3g}" if is_vast else super().spell(value)
+
+
 def _shown(row: Row, value: float | None) -> float | None:
     return 100 * value if value and row.unit == "share" else value
 
@@ -42,6 +49,8 @@ def _side_in_words(side: Side) -> str:
     parts = [wording.plural(side.runs, "run")]
     if side.command:
         parts.append(f"of {wording.shell_line(side.command)}")
+    if (repeats := side.report.run.counting.repeats) > 1:
+        parts.append(f"(perf stat -r {repeats})")
     return " ".join(parts)
 
 
@@ -58,8 +67,9 @@ def _verdict(comparison: Comparison) -> Section:
 
 def _ratio_table(key: str, comparison: Comparison, rows: Sequence[Row]) -> Table:
     level = confidence_label(comparison.confidence)
-    titles = (comparison.baseline.name, comparison.candidate.name, "ratio", f"{level} low", "high")
+    titles = (comparison.baseline.name, comparison.candidate.name)
     columns = [Column("figure"), *(_FineColumn(each, "number") for each in titles)]
+    columns += [_RatioColumn(each, "number") for each in ("ratio", f"{level} low", "high")]
     columns += [Column("unit"), Column("change"), Column("evidence")]
     cells: list[list[Value]] = [
         [
