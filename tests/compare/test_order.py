@@ -30,6 +30,8 @@ def sides_in(order, seconds_apart=1, step=0.0, gain=0.0):
         ("bbbbbabaaaaa", 1, "unknown"),  # one run out of place is no shuffle
         ("bbbaaaaaabbb", 1, "unknown"),
         ("bbbbbbaaaaaa", 0.1, "unknown"),  # within two seconds
+        ("bbbbbbaaaaaa", 0.25, "sequence"),  # the sides meet within a second
+        ("aabaaaabaaaabaa", 1, "independent"),
         ("babababababa", None, "unknown"),
     ],
 )
@@ -48,6 +50,26 @@ def test_a_step_is_a_gain_and_a_slope_is_not(seconds_apart, change, verdict, war
     comparison, codes = compared(*sides_in("bbbbbbaaaaaa", seconds_apart, **change))
     assert (comparison.verdict, "drift_not_ruled_out" in codes) == (verdict, warned)
     assert comparison.deciding.independent_ci[1] < 1
+
+
+@pytest.mark.parametrize("seconds_apart", [1, None])
+def test_independent_is_offered_only_where_the_runs_may_have_been_shuffled(seconds_apart):
+    report = report_on(*sides_in("bbbbbbaaaaaa", seconds_apart, step=0.01))
+    assert ("--independent" in str(report.warnings)) == (seconds_apart is None)
+
+
+def test_a_lost_file_does_not_make_turns_a_shuffle():
+    assert "fixed_order" in compared(*sides_in("bababaababababa", gain=0.1))[1]
+
+
+def test_runs_of_two_experiments_share_no_rounds():
+    sides = sides_in("bbbbbbaaaaaa", step=0.01)
+    for name, runs in zip("ba", sides, strict=True):
+        for number, run in enumerate(runs, 1):
+            run.trial = Trial(name, name, number, position=0)
+    report = report_on(*sides)
+    assert report.comparisons[0].design == "sequence"
+    assert "drift" in str(report.warnings) and "every round" not in str(report.warnings)
 
 
 def test_the_users_word_that_the_runs_were_shuffled_is_taken():
@@ -94,6 +116,8 @@ def test_an_experiment_whose_shuffle_came_out_alike_each_round_allows_for_that(o
     report = report_on(*sides)
     assert report.comparisons[0].verdict == "inconclusive"
     assert any("more --runs" in warning.text for warning in report.warnings) == same
+    row = compared(*sides, independent=True)[0].deciding
+    assert row.ci == row.independent_ci
 
 
 def test_the_api_and_the_command_line_take_run2_before_run10(tmp_path):
@@ -141,9 +165,24 @@ def test_the_t_interval_for_the_spread_that_perf_stat_printed(tmp_path):
     files = repeated(tmp_path / "before", 2, 0.005), repeated(tmp_path / "after", 1.9, 0.005)
     expected = pytest.approx([0.9360, 0.9642], abs=2e-4)
     assert rows_of(tool_json("compare", *files))["elapsed_s"]["ci_independent"] == expected
-    document = tool_json("compare", *files, "--independent")
+    for flags in ([], ["--paired"]):
+        document = tool_json("compare", *files, "--independent", *flags)
+        assert comparison_of(document)["verdict"] == "faster"
+        assert rows_of(document)["elapsed_s"]["ci"] == expected
+        assert "not_interleaved" in warning_codes(document)
+
+
+def test_the_runs_needed_are_not_asked_of_one_who_made_more(tmp_path):
+    files = repeated(tmp_path / "before", 2, 0.001), repeated(tmp_path / "after", 1.99, 0.001)
+    text = tool("compare", *files).stdout
+    assert "rules out" in text and "would take" not in text
+
+
+def test_the_spread_of_duration_time_gives_an_interval(tmp_path):
+    for name, nanoseconds in (("before", 2 * 10**9), ("after", 10**9)):
+        (tmp_path / name).write_text(f"{nanoseconds},ns,duration_time,0.15%,{nanoseconds},100.00,,")
+    document = tool_json("compare", tmp_path / "before", tmp_path / "after")
     assert comparison_of(document)["verdict"] == "faster"
-    assert rows_of(document)["elapsed_s"]["ci"] == expected
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """How the runs of two sides lie in time, which decides what a drift can do to them."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
@@ -12,9 +13,10 @@ from itlbprof.wording import plural
 
 Order = Literal["mixed", "sequence", "unknown"]
 
-# A shuffle changes sides at half of its runs, and leaves neither side earlier on the whole.
-_FEWEST_CHANGES = 0.4
+# A shuffle changes sides about as often as chance would, and leaves neither earlier on the whole.
+_FEWEST_CHANGES = 0.8
 _MOST_RANK_Z = 1.2
+_FEWEST_DOUBLES = 0.1  # of the runs; a coin tossed for each pair gives 0.25
 
 
 def _start_times(arm: Arm) -> list[str]:
@@ -35,7 +37,15 @@ def _is_mixed(first: Sequence[str], second: Sequence[str]) -> bool:
     changes = sum(earlier != later for (_, earlier), (_, later) in pairwise(runs))
     lead = sum(at - (len(runs) - 1) / 2 for at, (_, side) in enumerate(runs) if side)
     by_chance = math.sqrt(len(first) * len(second) * (len(runs) + 1) / 12)
-    return changes >= _FEWEST_CHANGES * len(runs) and abs(lead) <= _MOST_RANK_Z * by_chance
+    expected = 2 * len(first) * len(second) / len(runs)
+    return changes >= _FEWEST_CHANGES * expected and abs(lead) <= _MOST_RANK_Z * by_chance
+
+
+def _ended_before(first: Sequence[str], second: Sequence[str]) -> bool:
+    """The two may meet within a second, as long as most runs lie outside it."""
+    if max(first) != min(second):
+        return max(first) < min(second)
+    return 2 * [*first, *second].count(max(first)) < len(first) + len(second)
 
 
 def order_of(before: Arm, after: Arm) -> Order:
@@ -43,15 +53,23 @@ def order_of(before: Arm, after: Arm) -> Order:
     first, second = _start_times(before), _start_times(after)
     if not first or not second:
         return "unknown"
-    if max(first) < min(second) or max(second) < min(first):
+    if _ended_before(first, second) or _ended_before(second, first):
         return "sequence"
     return "mixed" if _is_mixed(first, second) and _is_mixed(second, first) else "unknown"
 
 
-def each_led_at_times(before: Arm, after: Arm) -> bool:
-    """Whether start times show that the sides did not simply take turns."""
-    times = list(zip(_start_times(before), _start_times(after), strict=False))
-    return any(b < a for b, a in times) and any(a < b for b, a in times)
+def may_have_taken_turns(before: Arm, after: Arm) -> bool:
+    """Unless a side often ran twice in a row. Once may be no more than a lost file."""
+    first, second = _start_times(before), _start_times(after)
+    if not first or not second:
+        return True
+    in_its_second = Counter(first + second)
+    runs = sorted([(time, 0) for time in first] + [(time, 1) for time in second])
+    doubles = sum(
+        side == next_side and in_its_second[time] == in_its_second[next_time] == 1
+        for (time, side), (next_time, next_side) in pairwise(runs)
+    )
+    return doubles < max(2, _FEWEST_DOUBLES * len(runs))
 
 
 def _rounds(arm: Arm) -> list[tuple[str, int] | None]:
@@ -76,10 +94,12 @@ def design_of(before: Arm, after: Arm, settings: Settings) -> Design:
             "the same number on each side; they are paired in the order of their names",
         )
     if all(_rounds(before)) and _rounds(before) == _rounds(after):
-        return "unshuffled_pairs" if _one_always_ran_first(before, after) else "paired"
+        alike = _one_always_ran_first(before, after) and not settings.independent
+        return "unshuffled_pairs" if alike else "paired"
+    paired = settings.paired and len(before.runs) > 1
     if settings.independent:
-        return "paired" if settings.paired else "independent"
+        return "paired" if paired else "independent"
     order = order_of(before, after)
-    if settings.paired and (order != "sequence" or len(before.runs) == 1):
+    if paired and order != "sequence":
         return "unshuffled_pairs"
     return "independent" if order == "mixed" else order

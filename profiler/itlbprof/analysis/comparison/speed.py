@@ -99,7 +99,8 @@ def _what_is_ruled_out(comparison: Comparison, row: Row) -> str:
     gain = 1 - row.ci[0] if row.better == "lower" else row.ci[1] - 1
     comparison.gain_ruled_out = gain
     text = f" This rules out a gain of more than {signed_change(1 + gain).lstrip('+')}."
-    if comparison.runs_needed and comparison.runs_needed > comparison.candidate.runs:
+    made = comparison.candidate.runs * max(1, comparison.candidate.report.run.counting.repeats)
+    if comparison.runs_needed and comparison.runs_needed > made:
         text += (
             f" Detecting {100 * comparison.effect:g}% would take about "
             f"{plural(comparison.runs_needed, 'run')} a side."

@@ -3,7 +3,7 @@
 import statistics
 from collections.abc import Callable, Iterator, Sequence
 
-from itlbprof.analysis.comparison.order import each_led_at_times, order_of
+from itlbprof.analysis.comparison.order import may_have_taken_turns, order_of
 from itlbprof.analysis.comparison.pages import page_size_changed
 from itlbprof.analysis.comparison.records import Arm, Comparison, Row, Settings
 from itlbprof.analysis.comparison.speed import signed_change
@@ -107,12 +107,18 @@ def _pages(comparison: Comparison, runs: Sequence[Run]) -> Iterator[Notice]:
         )
 
 
+def _in_sequence(comparison: Comparison, before: Arm, after: Arm) -> bool:
+    if len(before.runs) == len(after.runs) == 1:
+        return not comparison.paired
+    return order_of(before, after) == "sequence"
+
+
 def _order(comparison: Comparison, before: Arm, after: Arm, settings: Settings) -> Iterator[Notice]:
     runs = before.runs + after.runs
     if any(run.simulations for run in runs):
         return
-    in_sequence = len(runs) > 2 and order_of(before, after) == "sequence"
-    if settings.paired and in_sequence and not settings.independent:
+    in_sequence = _in_sequence(comparison, before, after)
+    if settings.paired and len(runs) > 2 and in_sequence and not settings.independent:
         yield Notice(
             "not_paired",
             "--paired was left aside: by their start times, all runs of one side came before the "
@@ -121,17 +127,18 @@ def _order(comparison: Comparison, before: Arm, after: Arm, settings: Settings) 
     if in_sequence or comparison.design in ("sequence", "unknown"):
         repeated = len(runs) > 2 or any(run.counting.repeats > 1 for run in runs)
         sides = "Two sets of runs" if repeated else "Two windows"
+        doubt = "" if in_sequence else " No start times show that these were shuffled."
         yield Notice(
             "not_interleaved",
             f"{sides} in sequence are weaker evidence than `experiment`: the load or the "
-            "machine may have changed in between.",
+            f"machine may have changed in between.{doubt}",
         )
 
 
 def _rhythm(comparison: Comparison, before: Arm, after: Arm) -> Iterator[Notice]:
     """No interval can allow for this: the rhythm and the change leave the same numbers."""
     in_turn = comparison.design in ("unshuffled_pairs", "independent")
-    if in_turn and comparison.verdict != "inconclusive" and not each_led_at_times(before, after):
+    if in_turn and comparison.verdict != "inconclusive" and may_have_taken_turns(before, after):
         yield Notice(
             "fixed_order",
             "Nothing shows that the order of the sides varied. If they took turns, a rhythm of the "
@@ -140,31 +147,33 @@ def _rhythm(comparison: Comparison, before: Arm, after: Arm) -> Iterator[Notice]
         )
 
 
-def _how_to_settle(row: Row, runs: Sequence[Run]) -> str:
-    if all(run.trial for run in runs):
+def _how_to_settle(comparison: Comparison, row: Row, before: Arm, after: Arm) -> str:
+    if comparison.paired and all(run.trial for run in before.runs + after.runs):
         return "By chance, one arm ran first in every round. Use more --runs."
     if row.method == "reported":
         return "To settle it, use `experiment`, or keep each repeat: `perf stat -r N --table`."
+    if _in_sequence(comparison, before, after):
+        return "To settle it, use `experiment`."
     return (
         "To settle it, use `experiment`. If the runs of the two sides were shuffled in time, add "
         "--independent."
     )
 
 
-def _drift(row: Row, runs: Sequence[Run]) -> Iterator[Notice]:
-    if row.independent_ci and row.may_be_drift:
+def _drift(comparison: Comparison, before: Arm, after: Arm) -> Iterator[Notice]:
+    if (row := comparison.deciding) and row.independent_ci and row.may_be_drift:
         low, high = map(signed_change, row.independent_ci)
+        advice = _how_to_settle(comparison, row, before, after)
         yield Notice(
             "drift_not_ruled_out",
             "A slow drift of the machine could explain this change, and the interval allows for "
-            f"one. Without that, it would be {low} to {high}. {_how_to_settle(row, runs)}",
+            f"one. Without that, it would be {low} to {high}. {advice}",
         )
 
 
 def _doubts_about(row: Row | None, runs: Sequence[Run]) -> Iterator[Notice]:
     if row is None:
         return
-    yield from _drift(row, runs)
     if row.name == ELAPSED and any(run.target.load for run in runs):
         yield Notice(
             "load_timed",
@@ -195,6 +204,7 @@ def comparison_warnings(
         notices += _order(comparison, before, after, settings)
         if not settings.independent and not any(run.trial for run in runs):
             notices += _rhythm(comparison, before, after)
+        notices += _drift(comparison, before, after)
         notices += _doubts_about(comparison.deciding, runs)
     for notice in notices:
         yield Notice(notice.code, f"{after.name}: {notice.text}") if named else notice

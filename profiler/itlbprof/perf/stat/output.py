@@ -15,7 +15,7 @@ from itlbprof.perf.stat.pasted import repaired, unquoted
 from itlbprof.perf.stat.rows import mark_of, plain_number
 from itlbprof.perf.stat.runs import HEADER, PrintedRun, find_runs
 from itlbprof.perf.stat.totals import WALL_CLOCK, total_counts
-from itlbprof.run.counts import Counting
+from itlbprof.run.counts import Count, Counting
 from itlbprof.run.notice import Notice
 from itlbprof.wording import plural
 
@@ -87,8 +87,9 @@ def _read_run(run: PrintedRun, source: str) -> StatOutput:
     if run.footer:
         output.elapsed_s = plain_number(run.footer["seconds"])
         output.elapsed_relative_error = _elapsed_error(run.footer)
-    else:
-        output.elapsed_s = _wall_clock_s(counting)
+    elif clock := _wall_clock(counting):
+        output.elapsed_s = (clock.value or 0) / 1e9
+        output.elapsed_relative_error = clock.relative_error
     if repeats := _REPEATS.search(run.header):
         counting.repeats = int(repeats[1])
     if run.table:
@@ -116,12 +117,12 @@ def _read_table(run: PrintedRun, output: StatOutput, source: str) -> None:
     )
 
 
-def _wall_clock_s(counting: Counting) -> float | None:
+def _wall_clock(counting: Counting) -> Count | None:
     """Some versions leave intervals of it uncounted."""
     for position, count in enumerate(counting.counts):
         if count.event.startswith(WALL_CLOCK) and count.value:
             gaps = any(each.values[position] is None for each in counting.intervals)
-            return None if gaps else count.value / 1e9
+            return None if gaps else count
     return None
 
 
