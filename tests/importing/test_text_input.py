@@ -59,6 +59,7 @@ def test_a_stream_splits_no_character_and_no_line_end(shift):
         (b"\x1f\x8b" + bytes(30), "damaged gzip"),
         (lzma.compress(TEXT.encode()), "xz -d"),
     ],
+    ids=["cut", "damaged", "xz"],  # gzip stamps the time, so workers would name these apart
 )
 def test_a_bad_archive_is_named(content, message):
     with pytest.raises(InputError, match=message):
