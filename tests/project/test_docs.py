@@ -11,6 +11,7 @@ import pytest
 from itlbprof.cli.main import SUBCOMMANDS, load_command
 from itlbprof.cli.manual import man_page
 from tests.support.commands import ROOT, need, need_root, running, tool_json
+from tests.support.huge_pages import need_live_collapse
 
 PAGES = sorted([ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("examples/**/*.md")])
 
@@ -31,13 +32,14 @@ def run_script(script, folder, **variables):
     return output
 
 
-def test_the_workflow_runs_as_written(tmp_path):
-    need_root()
+def test_the_workflow_runs_as_written(program_folder):
     need("perf")
-    shutil.copytree(ROOT / "examples/large_text", tmp_path / "examples/large_text")
-    (tmp_path / ".venv").symlink_to(sys.prefix)
-    run_script("".join(shell_blocks("docs/workflow.md")), tmp_path)
-    ticket = tmp_path / "ticket"
+    (program_folder / "probe").touch()
+    need_live_collapse(program_folder / "probe")
+    shutil.copytree(ROOT / "examples/large_text", program_folder / "examples/large_text")
+    (program_folder / ".venv").symlink_to(sys.prefix)
+    run_script("".join(shell_blocks("docs/workflow.md")), program_folder)
+    ticket = program_folder / "ticket"
     [comparison] = tool_json("compare", "before.itlb", "after.itlb", cwd=ticket)["comparisons"]
     rows = {row["name"]: row for row in comparison["rows"]}
     assert rows["huge_share"]["after"] > rows["huge_share"]["before"]

@@ -9,7 +9,7 @@ from tests.support.commands import need, tool_json
 def test_the_advised_command_moves_the_code_and_is_then_not_advised_again(tmp_path):
     need("perf")
     program = large_text.build(tmp_path)
-    before = tool_json("-r", "--", program, "batch", 1500)
+    before = tool_json("-r", "--", program, "batch", 10_000)
     if before["machine"]["thp"].get("enabled") not in ("madvise", "always"):
         pytest.skip("transparent huge pages are off")
     if (
@@ -22,6 +22,6 @@ def test_the_advised_command_moves_the_code_and_is_then_not_advised_again(tmp_pa
     moved = {each["name"]: each["huge_bytes"] for each in tool_json(*remap)["objects"]}
     assert moved[program.name] > 0
 
-    after = tool_json("-r", "--", program, "--remap", "batch", 1500)
+    after = tool_json("-r", "--", program, "--remap", "batch", 10_000)
     assert after["profiles"][0]["huge_share"] > before["profiles"][0]["huge_share"] + 0.5
     assert [each for each in after["verdict"]["advice"] if each["stage"] == "remedy"] == []
