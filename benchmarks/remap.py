@@ -12,9 +12,8 @@ from pathlib import Path
 from benchmarks.harness import TOOL, Figure, time_command
 from itlbprof.capture.pages.survey import survey_pages
 from itlbprof.lab.remap.preload import RemapLog, preload_environment
-from tests.support import huge_pages
+from tests.support import huge_pages, large_text
 
-_BUILD = Path(__file__).resolve().parents[1] / "examples/large_text/build.py"
 _HEAP_GIB = 2
 # Generated code lies above the heap, so smaps cannot reach it without walking the heap.
 _LARGE_PROCESS = f"""
@@ -74,8 +73,7 @@ def _experiment(program: Path, case: str, quick: bool) -> Iterator[Figure]:
 
 
 def figures(scratch: Path, quick: bool) -> Iterator[Figure]:
-    runs, program = 3 if quick else 21, scratch / "large_text"
-    subprocess.run([sys.executable, _BUILD, "-o", program], check=True, stdout=subprocess.DEVNULL)
+    runs, program = 3 if quick else 21, large_text.build(scratch)
     yield from _experiment(program, "as built", quick)
     yield _startup_cost(program, runs)
     (scratch / "collapsed").mkdir()

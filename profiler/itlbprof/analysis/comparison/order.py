@@ -31,9 +31,13 @@ def in_order_measured(arm: Arm) -> Arm:
     return replace(arm, runs=sorted(arm.runs, key=lambda run: run.started[:19]))
 
 
+def _timeline(first: Sequence[str], second: Sequence[str]) -> list[tuple[str, int]]:
+    """Each run's start and side. Within one second, those of `first` are taken for the earlier."""
+    return sorted([(time, 0) for time in first] + [(time, 1) for time in second])
+
+
 def _is_mixed(first: Sequence[str], second: Sequence[str]) -> bool:
-    """Where two runs start in the same second, takes that of `first` for the earlier."""
-    runs = sorted([(time, 0) for time in first] + [(time, 1) for time in second])
+    runs = _timeline(first, second)
     changes = sum(earlier != later for (_, earlier), (_, later) in pairwise(runs))
     lead = sum(at - (len(runs) - 1) / 2 for at, (_, side) in enumerate(runs) if side)
     by_chance = math.sqrt(len(first) * len(second) * (len(runs) + 1) / 12)
@@ -64,7 +68,7 @@ def may_have_taken_turns(before: Arm, after: Arm) -> bool:
     if not first or not second:
         return True
     in_its_second = Counter(first + second)
-    runs = sorted([(time, 0) for time in first] + [(time, 1) for time in second])
+    runs = _timeline(first, second)
     doubles = sum(
         side == next_side and in_its_second[time] == in_its_second[next_time] == 1
         for (time, side), (next_time, next_side) in pairwise(runs)

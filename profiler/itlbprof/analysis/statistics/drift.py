@@ -5,25 +5,19 @@ import statistics
 from collections.abc import Sequence
 
 from itlbprof.analysis.statistics.distributions import critical_t
-from itlbprof.analysis.statistics.ratios import Bounds, Estimate
+from itlbprof.analysis.statistics.ratios import Bounds, Estimate, widened
 from itlbprof.analysis.statistics.series import deviations_of, trend_of
 
 _RAMP_IN_SDS = math.sqrt(12)  # values that only rise, and steadily, span this many of their sd
 _SURE_OF_A_TREND = 0.99
 _FEWEST_TO_RULE_OUT_A_TREND = 8
-_WIDEST_LOG = 20
-
-
-def _widened(bounds: Bounds, logarithm: float) -> Bounds:
-    factor = math.exp(min(logarithm, _WIDEST_LOG))
-    return bounds[0] / factor, bounds[1] * factor
 
 
 def with_hidden_drift(bounds: Bounds, before: Estimate, after: Estimate) -> Bounds:
     """For repeats whose order is lost: all of their spread may be one trend, of either sign."""
     if not after.mean:
         return bounds
-    return _widened(bounds, _RAMP_IN_SDS * math.hypot(before.spread, after.spread) / math.sqrt(2))
+    return widened(bounds, _RAMP_IN_SDS * math.hypot(before.spread, after.spread) / math.sqrt(2))
 
 
 def _may_have_a_trend(values: Sequence[float]) -> bool:
@@ -44,4 +38,4 @@ def with_step_within_pairs(
     levels = [1 + (first + second) / 2 for first, second in both]
     if not _may_have_a_trend(levels):
         return bounds
-    return _widened(bounds, abs(trend_of(levels)) / (2 * len(levels)))
+    return widened(bounds, abs(trend_of(levels)) / (2 * len(levels)))

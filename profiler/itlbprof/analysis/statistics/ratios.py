@@ -76,6 +76,12 @@ def estimate_mean(values: Sequence[float]) -> Estimate:
     return Estimate(statistics.fmean(values), error, len(values) - 1)
 
 
+def widened(bounds: Bounds, logarithm: float) -> Bounds:
+    """By one factor at both ends, capped so that they stay finite."""
+    factor = math.exp(min(logarithm, _WIDEST_LOG))
+    return bounds[0] / factor, bounds[1] * factor
+
+
 def _bounds(before: Estimate, after: Estimate, t: float, correlation: float = 0.0) -> Bounds:
     """Fieller's: the ratios r for which `after - r * before` is within t errors of zero.
 
@@ -89,8 +95,7 @@ def _bounds(before: Estimate, after: Estimate, t: float, correlation: float = 0.
     shared = correlation * below * above
     spread = max(0.0, below * below + above * above - 2 * shared)
     if max(below, above) > 0.5:
-        factor = math.exp(min(math.sqrt(spread), _WIDEST_LOG))
-        return ratio / factor, ratio * factor
+        return widened((ratio, ratio), math.sqrt(spread))
     reach = math.sqrt(max(0.0, spread + shared * shared - (below * above) ** 2))
     low, high = ((1 - shared + each) / (1 - below * below) for each in (-reach, reach))
     return ratio * min(low, 1), ratio * max(high, 1)
